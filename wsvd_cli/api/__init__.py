@@ -1,0 +1,1 @@
+"""Data set in, model called, slots written."""

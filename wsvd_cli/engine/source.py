@@ -1,0 +1,90 @@
+"""Matrices that hand out runs of rows, and how they are cut into blocks."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+Array: TypeAlias = np.ndarray[Any, Any]
+Rows: TypeAlias = Array | sparse.csr_array
+
+_BLOCK_ROWS = 4096
+_BLOCK_ENTRIES = 2**23
+
+
+class RowSource(Protocol):
+    """A cells × genes matrix, in memory or on disk. Safe to read from several threads."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def stored(self) -> int:
+        """The number of entries held: the non-zeros of a sparse matrix, all of a dense one."""
+
+    @property
+    def on_disk(self) -> bool:
+        """Whether this is a small, picklable handle that another process can read through."""
+
+    def read(self, start: int, stop: int) -> Rows:
+        """Rows `start` to `stop`, in their stored dtype. Callers must not change them.
+
+        Sparse rows have indices that are in range and not repeated, though perhaps not sorted.
+        """
+
+
+@dataclass(frozen=True)
+class MemorySource:
+    """A dense array or CSR matrix in memory. One-dimensional arrays serve as per-cell inputs."""
+
+    matrix: Rows
+
+    on_disk = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrix.shape
+
+    @property
+    def stored(self) -> int:
+        return self.matrix.size
+
+    def read(self, start: int, stop: int) -> Rows:
+        matrix = self.matrix
+        if isinstance(matrix, np.ndarray):
+            return matrix[start:stop]
+        # Set on an empty matrix, because slicing and the constructor both copy the entries.
+        rows = sparse.csr_array((stop - start, matrix.shape[1]), dtype=matrix.dtype)
+        first, last = matrix.indptr[start], matrix.indptr[stop]
+        rows.data, rows.indices = matrix.data[first:last], matrix.indices[first:last]
+        rows.indptr = (matrix.indptr[start : stop + 1] - first).astype(rows.indices.dtype)
+        return rows
+
+
+def csr_parts(rows: Rows) -> tuple[Array, Array, Array]:
+    """Row offsets (int64), columns (int32) and values (float32): the one layout that kernels take."""
+    matrix = sparse.csr_array(rows.astype(np.float32, copy=False)) if isinstance(rows, np.ndarray) else rows
+    return (
+        np.require(matrix.indptr, np.int64, "CW"),
+        np.require(matrix.indices, np.int32, "CW"),
+        np.require(matrix.data, np.float32, "CW"),
+    )
+
+
+def block_spans(source: RowSource) -> list[tuple[int, int]]:
+    """Cut the rows into equal blocks.
+
+    The cut depends on the matrix alone, never on threads, memory or workers, so neither do the sums.
+    A power of two, or a multiple of eight, shares evenly among the usual numbers of cores.
+    """
+    n_rows = source.shape[0]
+    count = 1
+    while count < 32 and n_rows > 768 * count:
+        count *= 2
+    needed = max(-(-n_rows // _BLOCK_ROWS), -(-source.stored // _BLOCK_ENTRIES))
+    if needed > count:
+        count = -(-needed // 8) * 8
+    count = max(1, min(count, n_rows))
+    return list(pairwise(n_rows * block // count for block in range(count + 1)))

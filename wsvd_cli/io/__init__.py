@@ -1,0 +1,1 @@
+"""Reading every supported format, and writing results safely."""

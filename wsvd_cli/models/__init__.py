@@ -1,0 +1,1 @@
+"""The statistics. Everything here works on arrays and knows nothing of files or AnnData."""

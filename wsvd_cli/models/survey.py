@@ -1,0 +1,83 @@
+"""One pass over a matrix that finds what kind of values it holds, and its totals."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from wsvd_cli.engine.jit import kernel
+from wsvd_cli.engine.source import Array, RowSource, csr_parts
+from wsvd_cli.engine.sweep import Runner, Sums
+
+_ODDITIES = ("missing", "infinite", "negative", "fractional")
+
+
+class Entry(NamedTuple):
+    """A place in the matrix and what it holds."""
+
+    cell: int
+    gene: int
+    value: float
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Totals over the positive, finite entries, and the first entry of each kind that a count is not."""
+
+    cell_total: Array
+    gene_total: Array
+    gene_cells: Array  # the number of cells in which the gene is positive
+    gene_square: Array  # Σ_i y_ij² / cell_total_i
+    missing: Entry | None
+    infinite: Entry | None
+    negative: Entry | None
+    fractional: Entry | None
+
+    @property
+    def is_counts(self) -> bool:
+        """Whether every entry is present, whole and non-negative."""
+        return not (self.missing or self.infinite or self.negative or self.fractional)
+
+
+def survey(runner: Runner, source: RowSource) -> Survey:
+    """Look at every value of `source`."""
+    blocks = runner.load([source], csr_parts, keep=False)
+    _, sums = runner.sweep(blocks, _survey_block, source.shape[1])
+    first: dict[str, Entry | None] = dict.fromkeys(_ODDITIES)
+    for (start, _), found in zip(blocks.spans, sums["odd"], strict=True):
+        for kind, (cell, gene, value) in zip(_ODDITIES, found, strict=True):
+            if cell >= 0 and first[kind] is None:
+                first[kind] = Entry(start + int(cell), int(gene), float(value))
+    total, cells, square = np.ascontiguousarray(sums["genes"].T)
+    return Survey(np.concatenate(sums["cell_total"]), total, cells, square, **first)
+
+
+def _survey_block(parts: tuple[Array, Array, Array], _: None, n_genes: int) -> tuple[None, Sums]:
+    cell_total, genes = np.zeros(len(parts[0]) - 1), np.zeros((n_genes, 3))
+    odd = np.full((len(_ODDITIES), 3), -1.0)
+    _tally(*parts, cell_total, genes, odd)
+    return None, {"cell_total": [cell_total], "genes": genes, "odd": [odd]}
+
+
+@kernel
+def _tally(
+    offsets: Array, columns: Array, values: Array, cell_total: Array, genes: Array, odd: Array
+) -> None:
+    for cell in range(len(cell_total)):
+        total = 0.0
+        for at in range(offsets[cell], offsets[cell + 1]):
+            y = values[at]
+            if y > 0 and y < np.inf:
+                total += y
+            if not (y >= 0 and y < np.inf and y == np.floor(y)):
+                kind = 0 if y != y else 1 if abs(y) == np.inf else 2 if y < 0 else 3
+                if odd[kind, 0] < 0:
+                    odd[kind, 0], odd[kind, 1], odd[kind, 2] = cell, columns[at], y
+        cell_total[cell] = total
+        for at in range(offsets[cell], offsets[cell + 1]):
+            y = np.float64(values[at])
+            if y > 0 and y < np.inf:
+                gene = np.uint32(columns[at])
+                genes[gene, 0] += y
+                genes[gene, 1] += 1
+                genes[gene, 2] += y * y / total
