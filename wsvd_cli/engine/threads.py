@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import scipy.linalg  # noqa: F401  (loads scipy's BLAS, so that the thread limit reaches it)
@@ -17,8 +18,8 @@ from wsvd_cli.engine.sweep import Blocks, Runner, State, Sums, Work
 class ThreadRunner(Runner):
     """A context manager. Inside it BLAS has one thread, and the pool supplies the parallelism."""
 
-    def __init__(self, threads: int = 1) -> None:
-        self.threads = threads
+    def __init__(self, threads: int = 1, memory: int | None = None, scratch: Path | None = None) -> None:
+        self.threads, self.memory, self.scratch = threads, memory, scratch
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
