@@ -21,3 +21,21 @@ class BudgetError(WsvdError, MemoryError):
     """The job needs more memory than it may use."""
 
     exit_code = 137
+
+
+class EntryError(DataError):
+    """A fault in one entry, found by code that knows positions (from 0) but no names.
+
+    `template` holds "{cell}" and "{gene}".
+    """
+
+    def __init__(self, template: str, cell: int, gene: int) -> None:
+        super().__init__(template, cell, gene)
+        self.template, self.cell, self.gene = template, cell, gene
+
+    def __str__(self) -> str:
+        return self.template.format(cell=self.cell, gene=self.gene)
+
+    def named(self, cell: str, gene: str) -> DataError:
+        """The same error, with the entry's names."""
+        return DataError(self.template.format(cell=repr(str(cell)), gene=repr(str(gene))))
