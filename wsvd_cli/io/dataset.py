@@ -3,13 +3,24 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from wsvd_cli.engine.source import Array, RowSource
+from wsvd_cli.errors import DataError
 
 Axis: TypeAlias = Literal["obs", "var"]
+Orientation: TypeAlias = Literal["rows", "columns"]
 Slot: TypeAlias = tuple[str, str]
 """A place in an AnnData, such as ("obsm", "X_pca"), ("var", "wsvd_used") or ("uns", "pca")."""
+
+_TYPE_COLUMNS = ("feature_types", "feature_type")
+_ALIAS_COLUMNS = (
+    *("gene_ids", "gene_id", "ensembl_id", "feature_id"),
+    *("gene_symbols", "gene_symbol", "symbol", "gene_name", "gene_names", "feature_name"),
+)
 
 
 @dataclass(frozen=True)
@@ -19,6 +30,18 @@ class Categories:
     codes: Array
     levels: Array
 
+    @classmethod
+    def of(cls, labels: Array) -> "Categories":
+        """Text as categories, with the levels sorted."""
+        levels = sorted(set(labels))
+        code = {level: number for number, level in enumerate(levels)}
+        codes = np.fromiter(map(code.__getitem__, labels), np.int32, len(labels))
+        return cls(codes, np.array(levels, dtype=object))
+
+    def text(self) -> Array:
+        """Each row's label, empty where it is missing."""
+        return np.append(self.levels.astype(object), "")[self.codes]
+
 
 @dataclass(frozen=True)
 class LayerStream:
@@ -27,6 +50,17 @@ class LayerStream:
     names: tuple[str, ...]
     dtype: Any
     chunks: Iterator[Mapping[str, Array]]
+
+    def pour(self, layers: Mapping[str, Any]) -> None:
+        """Fill an array, in memory or on disk, for each name."""
+        start = 0
+        for chunk in self.chunks:
+            stop = start + len(chunk[self.names[0]])
+            for name in self.names:
+                layers[name][start:stop] = chunk[name]
+            start = stop
+        if start != len(layers[self.names[0]]):
+            raise AssertionError(f"the stream ended after {start} rows")
 
 
 @dataclass
@@ -42,6 +76,8 @@ class Dataset(ABC):
 
     name: str  # for messages: the path, or "the AnnData"
     shape: tuple[int, int]
+    cells_in: Orientation = "rows"  # how the file lay
+    corner = ""  # a table's first header field
 
     @abstractmethod
     def labels(self, axis: Axis) -> Array:
@@ -62,3 +98,31 @@ class Dataset(ABC):
     @abstractmethod
     def matrix(self, layer: str | None = None) -> RowSource:
         """X or a layer, with this data set's genes as its columns. It is in memory if it fits there."""
+
+    @abstractmethod
+    def save(self, path: Path) -> None:
+        """Write all that the data set holds as a new h5ad file. `output.write_h5ad` does so safely."""
+
+    def expression_genes(self) -> Array | None:
+        """Which features are gene expression, or None unless they lie beside antibodies, peaks or the like."""
+        for types in self._gene_text(_TYPE_COLUMNS):
+            expression = types == "Gene Expression"
+            if expression.any() and not expression.all():
+                return expression
+        return None
+
+    def gene_aliases(self) -> list[Array]:
+        """The gene names, then each column of IDs or symbols. A gene with no such alias has "" there."""
+        return [self.labels("var"), *self._gene_text(_ALIAS_COLUMNS)]
+
+    def _gene_text(self, names: tuple[str, ...]) -> list[Array]:
+        columns = [self.column("var", key) for key in self.keys("var") if key.lower() in names]
+        return [column.text() for column in columns if isinstance(column, Categories)]
+
+    def _require_matrix(self, layer: str | None, has_x: bool = True) -> None:
+        layers = self.keys("layers")
+        if has_x if layer is None else layer in layers:
+            return
+        wanted = "X matrix" if layer is None else f"layer {layer!r}"
+        remedy = f"Give --layer one of: {', '.join(layers)}." if layers else "It holds no layers at all."
+        raise DataError(f"{self.name} has no {wanted}. {remedy}")

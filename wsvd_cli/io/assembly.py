@@ -1,0 +1,151 @@
+"""Entries that arrive in any order, put together as rows of cells in bounded memory.
+
+Entries wait in memory while they fit. Beyond that it is an external sort: each batch is sorted by cell and
+saved as a run, and then one range of cells at a time is gathered from all the runs into a scratch file.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from wsvd_cli.engine.source import Array, MemorySource, RowSource
+from wsvd_cli.io.checks import canonical
+from wsvd_cli.io.elements import write_csr
+from wsvd_cli.io.failures import writing
+from wsvd_cli.io.sources import stored_sparse
+from wsvd_cli.io.store import Store, open_hdf5
+from wsvd_cli.io.workspace import Workspace
+
+RUN_ENTRIES = 2**22
+_PARTS = ("indptr", "indices", "data")
+
+
+class Entries(NamedTuple):
+    """Values and their places, which are known to be in range. Values in the same place add up."""
+
+    cells: Array
+    genes: Array
+    values: Array
+
+
+@dataclass(frozen=True)
+class _Run:
+    """A CSR matrix of the cells from `first` to `last`, saved as three files."""
+
+    stem: Path
+    first: int
+    last: int
+
+    def entries(self, start: int, stop: int) -> Entries:
+        offsets, genes, values = (np.load(f"{self.stem}-{part}.npy", mmap_mode="r") for part in _PARTS)
+        start, stop = max(start, self.first), min(stop, self.last + 1)
+        offsets = offsets[start - self.first : stop - self.first + 1]
+        cells = np.repeat(np.arange(start, stop, dtype=np.int32), np.diff(offsets))
+        span = slice(offsets[0], offsets[-1])
+        return Entries(cells, np.array(genes[span]), np.array(values[span]))  # copies, to let go of the files
+
+
+class Assembler:
+    """Takes entries, and gives a matrix: in memory if it fits there, or else in a scratch file."""
+
+    def __init__(self, name: str, workspace: Workspace) -> None:
+        self._name, self._workspace = name, workspace
+        self._waiting: list[Entries] = []
+        self._waiting_entries = 0
+        self._runs: list[_Run] = []
+        self._folder: Path | None = None
+        self._cell_entries = np.zeros(0, np.int64)  # in the runs
+        self._dtype = np.dtype(bool)
+
+    def add(self, entries: Entries) -> None:
+        self._waiting.append(entries)
+        self._waiting_entries += len(entries.values)
+        self._dtype = np.result_type(self._dtype, entries.values.dtype)
+        if self._waiting_entries >= RUN_ENTRIES and not self._fits():
+            self._save_runs()
+
+    def finish(self, shape: tuple[int, int]) -> RowSource:
+        workspace = self._workspace
+        if self._fits():
+            return MemorySource(_compress(self._waiting, 0, shape, workspace.threads))
+        folder = self._save_runs()
+        with self._writing(), open_hdf5(folder / "matrix.h5", "w") as file:
+            write_csr(file, "X", self._merged(shape), shape[1], self._dtype, int(self._cell_entries.sum()))
+        for run_file in folder.glob("*.npy"):
+            run_file.unlink()
+        store = Store(folder / "matrix.h5", f"the scratch copy of {self._name} in {folder}")
+        workspace.cleanup.callback(store.close)
+        return stored_sparse(store, "X", shape).within(workspace.memory, workspace.threads)
+
+    def _fits(self) -> bool:
+        """Whether there is room for the entries and, beside them, the matrix made of them."""
+        needed = self._waiting_entries * (12 + 2 * self._dtype.itemsize)
+        return not self._runs and needed < self._workspace.memory
+
+    def _writing(self) -> AbstractContextManager[None]:
+        return writing(f"a scratch copy of {self._name} in {self._workspace.scratch}")
+
+    def _save_runs(self) -> Path:
+        self._folder = self._folder or self._workspace.new_folder()
+        while self._waiting:
+            batch, size = [], 0
+            while self._waiting and size < RUN_ENTRIES:
+                batch.append(self._waiting.pop(0))
+                size += len(batch[-1].values)
+            if size:
+                self._save_run(batch, self._folder / str(len(self._runs)))
+        self._waiting_entries = 0
+        return self._folder
+
+    def _save_run(self, batch: list[Entries], stem: Path) -> None:
+        cells, genes, values = _joined(batch)
+        first, last = int(cells.min()), int(cells.max())
+        shape = last + 1 - first, int(genes.max()) + 1
+        run = _compress([Entries(cells, genes, values)], first, shape)
+        with self._writing():
+            for part in _PARTS:
+                np.save(f"{stem}-{part}.npy", getattr(run, part))
+        self._runs.append(_Run(stem, first, last))
+        self._cell_entries = np.pad(self._cell_entries, (0, max(0, last + 1 - len(self._cell_entries))))
+        self._cell_entries[first : last + 1] += np.diff(run.indptr)
+
+    def _merged(self, shape: tuple[int, int]) -> Iterator[sparse.csr_array]:
+        nothing = Entries(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0, self._dtype))
+        for start, stop in even_spans(np.cumsum(self._cell_entries), shape[0]):
+            parts = [run.entries(start, stop) for run in self._runs if start <= run.last and run.first < stop]
+            yield _compress([nothing, *parts], start, (stop - start, shape[1]))
+
+
+def even_spans(ends: Array, n_rows: int) -> Iterator[tuple[int, int]]:
+    """Cut rows into spans of about one run's entries, given the running total at the end of each row."""
+    cuts = np.searchsorted(ends, np.arange(RUN_ENTRIES, ends.max(initial=0), RUN_ENTRIES), side="right")
+    return pairwise(sorted({0, *cuts.tolist(), n_rows}))
+
+
+def compact(values: Array) -> Array:
+    """Whole numbers as float32 where that loses nothing; any other values as they are."""
+    with np.errstate(over="ignore"):
+        short = values.astype(np.float32)
+    return short if (np.rint(short) == values).all() else values
+
+
+def _joined(batch: list[Entries]) -> Entries:
+    """One set of entries from many. Empties `batch`, so that each part is freed as soon as it is copied."""
+    columns = [list(column) for column in zip(*batch, strict=True)]
+    batch.clear()
+    return Entries(*(np.concatenate(columns.pop(0)) for _ in Entries._fields))
+
+
+def _compress(batch: list[Entries], first: int, shape: tuple[int, int], threads: int = 1) -> sparse.csr_array:
+    cells, genes, values = _joined(batch)
+    cells -= first
+    listed = sparse.coo_array((values, (cells, genes)), shape=shape)
+    listed.has_canonical_format = True  # spares scipy's own sort, on one thread
+    rows = listed.tocsr()
+    return canonical(sparse.csr_array((rows.data, rows.indices, rows.indptr), shape=shape), threads)

@@ -1,0 +1,55 @@
+"""Outputs that appear whole or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+from wsvd_cli.errors import UsageError, WsvdError
+from wsvd_cli.io.failures import writing
+
+
+def check_output(path: Path, needed_bytes: int = 0) -> None:
+    """Refuse, before any work is done, an output that could not be written."""
+    target = Path(os.path.realpath(path))
+    with writing(path):
+        if not target.parent.is_dir():
+            raise UsageError(
+                f"Cannot write {path}: the folder {target.parent} does not exist. Create it first."
+            )
+        if target.exists() and not target.is_file():
+            raise UsageError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise UsageError(f"Cannot write {path}: it is read-only. Choose another name.")
+        with _temporary_sibling(target) as probe:
+            probe.touch()
+        free = shutil.disk_usage(target.parent).free
+    if needed_bytes > free:
+        raise WsvdError(
+            f"{path} needs {needed_bytes / 1e6:,.0f} MB, and its disk has {free / 1e6:,.0f} MB free. "
+            "Free some space, or write to another disk."
+        )
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Give a new name beside `path`. What is written there replaces `path` on success, and else is removed."""
+    target = Path(os.path.realpath(path))  # write through a symbolic link, not over it
+    with writing(path), _temporary_sibling(target) as temporary:
+        yield temporary
+        if target.exists():
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())  # or a power cut could lose the old file and the new
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+
+
+@contextmanager
+def _temporary_sibling(target: Path) -> Iterator[Path]:
+    temporary = target.with_name(f".{target.name[:50]}.{uuid4().hex[:12]}.tmp")
+    try:
+        yield temporary
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,16 @@
+"""What a reader is told: how to take the file, and what it may use."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from wsvd_cli.io.dataset import Orientation
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Answers to what a file may leave open. None means that the file decides."""
+
+    cells_in: Orientation | None = None
+    genome: str | None = None
+    cell_labels: Path | None = None
+    gene_labels: Path | None = None

@@ -1,0 +1,114 @@
+"""An HDF5 file or zarr store, and fast reading of its arrays."""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from isal import isal_zlib
+
+from wsvd_cli.engine.source import Array
+from wsvd_cli.errors import DataError
+from wsvd_cli.io.failures import reading
+from wsvd_cli.io.workspace import threaded
+
+_DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
+_TASK_BYTES = 2**22
+
+
+def open_hdf5(path: Path, mode: str = "r") -> h5py.File:
+    """Open without locks, which network disks may lack. We write only to files that nobody else knows of."""
+    return h5py.File(path, mode, locking=False)
+
+
+class Store:
+    """A tree of arrays, opened on first use. It pickles as its path, so that workers open it themselves."""
+
+    def __init__(self, path: Path, name: str, root: Any = None) -> None:
+        self.path = path.absolute()
+        self.name = name
+        self._stamp = self._current_stamp()
+        self._root = root
+        self._lock = threading.Lock()
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.path, self.name, self._stamp
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.path, self.name, self._stamp = state
+        self._root, self._lock = None, threading.Lock()
+
+    @property
+    def root(self) -> Any:
+        """The top group, of h5py or of zarr."""
+        with self._lock, reading(self.name):
+            if self._root is None:
+                self.check_unchanged()
+                self._root = _open_zarr(self.path) if self.path.is_dir() else open_hdf5(self.path)
+            return self._root
+
+    def check_unchanged(self) -> None:
+        """Refuse to mix two versions of a file that another program has written meanwhile."""
+        if self._current_stamp() != self._stamp:
+            raise DataError(
+                f"{self.name} changed while it was being used. Run again once nothing writes to it."
+            )
+
+    def close(self) -> None:
+        if isinstance(self._root, h5py.File):
+            self._root.close()
+        self._root = None
+
+    def _current_stamp(self) -> tuple[int, int] | None:
+        with reading(self.name):
+            status = self.path.stat()
+        return None if self.path.is_dir() else (status.st_size, status.st_mtime_ns)
+
+
+def read_span(array: Any, start: int, stop: int, threads: int = 1) -> Array:
+    """`array[start:stop]`. HDF5 inflates on one thread under a global lock, so gzip chunks bypass it."""
+    if start == stop or not _is_gzip_vector(array):
+        return np.asarray(array[start:stop])
+    (length,), dtype, shuffled = array.chunks, array.dtype, array.shuffle
+    first = start // length
+    chunks = np.empty((-(-stop // length) - first, length), dtype)
+    step = max(1, _TASK_BYTES // chunks[0].nbytes)
+
+    def inflate(at: int) -> None:
+        targets = chunks[at : at + step]
+        for number, target in enumerate(targets, first + at):
+            skipped_filters, packed = array.id.read_direct_chunk((number * length,))
+            if skipped_filters:
+                plain = array[number * length : (number + 1) * length]
+                target[: len(plain)] = plain
+            else:
+                _unpack(isal_zlib.decompress(packed, bufsize=target.nbytes), target, shuffled)
+
+    list(threaded(inflate, range(0, len(chunks), step), threads))
+    return chunks.reshape(-1)[start - first * length : stop - first * length]
+
+
+def _unpack(inflated: bytes, target: Array, shuffled: bool) -> None:
+    source, target_bytes = np.frombuffer(inflated, np.uint8), target.view(np.uint8)
+    if not shuffled:
+        target_bytes[:] = source
+        return
+    for byte, plane in enumerate(source.reshape(target.itemsize, -1)):
+        target_bytes[byte :: target.itemsize] = plane
+
+
+def _is_gzip_vector(array: Any) -> bool:
+    if not isinstance(array, h5py.Dataset) or array.ndim != 1 or array.dtype.kind not in "iuf":
+        return False
+    layout = array.id.get_create_plist()
+    filters = [layout.get_filter(number)[0] for number in range(layout.get_nfilters())]
+    if filters not in ([_DEFLATE], [_SHUFFLE, _DEFLATE]):
+        return False
+    return array.id.get_space_status() == h5py.h5d.SPACE_STATUS_ALLOCATED  # unwritten chunks have no bytes
+
+
+def _open_zarr(path: Path) -> Any:
+    import zarr
+
+    return zarr.open_group(path, mode="r")
