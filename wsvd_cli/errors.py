@@ -1,5 +1,8 @@
 """Errors that the user can put right. Each carries the command's exit code."""
 
+from collections.abc import Sequence
+from difflib import get_close_matches
+
 
 class WsvdError(Exception):
     """A problem told in one or two plain sentences: what, where, and the remedy."""
@@ -39,3 +42,13 @@ class EntryError(DataError):
     def named(self, cell: str, gene: str) -> DataError:
         """The same error, with the entry's names."""
         return DataError(self.template.format(cell=repr(str(cell)), gene=repr(str(gene))))
+
+
+def suggestion(name: str, choices: Sequence[str]) -> str:
+    """A sentence that offers the choice nearest to a mistaken name, or else lists the first few."""
+    by_lower = {str(choice).lower(): str(choice) for choice in choices}
+    if nearest := get_close_matches(name.lower(), by_lower, n=1):
+        return f"Did you mean {by_lower[nearest[0]]!r}?"
+    if not by_lower:
+        return "There are none."
+    return f"The choices are {', '.join(choices[:12])}{', ...' if len(choices) > 12 else '.'}"

@@ -1,0 +1,356 @@
+"""The settings of each command: name, type, default, help text and the section of `--help`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from wsvd_cli.settings import values
+from wsvd_cli.settings.values import AMOUNT, SWITCH, Kind, choice, either, text, whole
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from distributed import Client
+
+MODEL, DESIGN, SOLVER, INPUT, OUTPUT, RUNNING = SECTIONS = (
+    "Model",
+    "Batches and covariates",
+    "Solver",
+    "Input",
+    "Output",
+    "Running",
+)
+PYTHON_ONLY = "Python"
+
+
+@dataclass(frozen=True)
+class About:
+    """What a dataclass field does not say about a setting."""
+
+    kind: Kind
+    section: str
+    help: str
+    short: str | None = None
+
+
+def setting(*, default: Any, kind: Kind, section: str, help: str, short: str | None = None) -> Any:
+    """A field that serves as a flag, a config key and a keyword."""
+    return field(default=default, metadata={"about": About(kind, section, help, short)})
+
+
+@dataclass(kw_only=True)
+class Common:
+    """What every command takes."""
+
+    threads: int | None = setting(
+        default=None,
+        kind=whole(1),
+        section=RUNNING,
+        help="The most threads to use. Default: the cores that this process may use.",
+    )
+    memory: int | str | None = setting(
+        default=None,
+        kind=values.SIZE,
+        section=RUNNING,
+        help="The most memory to use, such as 2GB; larger data is streamed from disk. "
+        "Default: what the machine, container or scheduler allows.",
+    )
+    scratch: Path | str | None = setting(
+        default=None,
+        kind=values.path("DIR"),
+        section=RUNNING,
+        help="The folder for temporary copies of data that is streamed. Default: that of the output.",
+    )
+    config: Path | str | None = setting(
+        default=None,
+        kind=values.path("FILE.toml"),
+        section=RUNNING,
+        help="Take settings from this file. Those given directly come first.",
+    )
+    log: Path | str | None = setting(
+        default=None,
+        kind=values.path("FILE.json"),
+        section=RUNNING,
+        help="Write a record of versions, settings, input, iterations, timings and peak memory.",
+    )
+    quiet: bool = setting(default=False, kind=SWITCH, section=RUNNING, help="Show only warnings and errors.")
+    given: frozenset[str] = field(default=frozenset(), init=False)  # the settings not left to their defaults
+
+
+@dataclass(kw_only=True)
+class Annotating(Common):
+    """What the commands that read a matrix and add to it take."""
+
+    layer: str | None = setting(
+        default=None, kind=text("NAME"), section=INPUT, help="Use this layer in place of X; raw is .raw."
+    )
+    cells_in: Literal["rows", "columns"] | None = setting(
+        default=None,
+        kind=choice("rows", "columns"),
+        section=INPUT,
+        help="Where the cells are in a table or mtx file. Default: as its labels show.",
+    )
+    genome: str | None = setting(
+        default=None,
+        kind=text("NAME"),
+        section=INPUT,
+        help="The genome to read from a 10x file with several.",
+    )
+    cell_labels: Path | str | None = setting(
+        default=None, kind=values.path("FILE"), section=INPUT, help="The file that names an mtx file's cells."
+    )
+    gene_labels: Path | str | None = setting(
+        default=None, kind=values.path("FILE"), section=INPUT, help="The file that names an mtx file's genes."
+    )
+    key_added: str | None = setting(
+        default=None,
+        kind=values.KEY,
+        section=OUTPUT,
+        help="Write under this name in place of X_pca, PCs and pca, so that several fits can share a file.",
+    )
+    scheduler: "str | Client | None" = setting(
+        default=None, kind=values.SCHEDULER, section=RUNNING, help="Run on this Dask cluster."
+    )
+    copy: bool = setting(
+        default=False,
+        kind=SWITCH,
+        section=PYTHON_ONLY,
+        help="Return an annotated copy and leave adata alone.",
+    )
+
+
+@dataclass(kw_only=True)
+class Fitting(Annotating):
+    """What all three models take."""
+
+    rank: int | Literal["auto"] = setting(
+        default="auto",
+        kind=either(whole(1), "auto"),
+        section=MODEL,
+        short="-k",
+        help="The number of components. auto keeps those that the data support, 2 to 50.",
+    )
+    genes: int | Literal["all", "auto"] = setting(
+        default="auto",
+        kind=either(whole(1), "all", "auto"),
+        section=MODEL,
+        help="How many of the most variable genes to fit, when the values are counts.",
+    )
+    max_iter: int = setting(default=200, kind=whole(1), section=SOLVER, help="The most iterations to run.")
+    tol: float = setting(
+        default=0.005,
+        kind=AMOUNT,
+        section=SOLVER,
+        help="Stop when an iteration changes the scores by less than this fraction, twice running.",
+    )
+    seed: int = setting(default=0, kind=whole(0), section=SOLVER, help="The seed of the random start.")
+
+
+@dataclass(kw_only=True)
+class FittedLayer:
+    """What only the commands that fit take."""
+
+    write_fitted: bool = setting(
+        default=False, kind=SWITCH, section=OUTPUT, help="Add the fitted values, as a dense layer."
+    )
+
+
+@dataclass(kw_only=True)
+class Penalised:
+    """The ridge penalty of the count model and weighted SVD."""
+
+    penalty: float | Literal["auto"] = setting(
+        default="auto",
+        kind=either(AMOUNT, "auto"),
+        section=MODEL,
+        help="The ridge penalty on scores and loadings. auto estimates it by empirical Bayes.",
+    )
+
+
+@dataclass(kw_only=True)
+class CountData:
+    """What the count model needs to know about the cells."""
+
+    size_factors: str | None = setting(
+        default=None,
+        kind=text("COLUMN"),
+        section=DESIGN,
+        help="The obs column with each cell's size factor. Default: its total count.",
+    )
+    batch: str | None = setting(
+        default=None,
+        kind=text("COLUMN"),
+        section=DESIGN,
+        help="The obs column of batch labels. Each gene gets an offset in each batch.",
+    )
+    covariate: Sequence[str] = setting(
+        default=(),
+        kind=values.names("COLUMN"),
+        section=DESIGN,
+        help="An obs column, numeric or categorical, to keep out of the scores. Several may be given.",
+    )
+    allow_fractional: bool = setting(
+        default=False,
+        kind=SWITCH,
+        section=INPUT,
+        help="Accept counts that are not whole, as left by ambient-RNA removal or multimapping.",
+    )
+
+
+@dataclass(kw_only=True)
+class StandardErrors:
+    """Where weighted SVD finds each entry's standard error."""
+
+    se: "Path | str | AnnData | None" = setting(
+        default=None,
+        kind=values.data("FILE"),
+        section=INPUT,
+        help="A second matrix with the standard errors, matched by cell and gene names.",
+    )
+    se_layer: str | None = setting(
+        default=None, kind=text("NAME"), section=INPUT, help="The layer with the standard errors."
+    )
+
+
+@dataclass(kw_only=True)
+class FitChoice:
+    """Which fit to read from a file."""
+
+    key: str | None = setting(
+        default=None,
+        kind=values.KEY,
+        section=INPUT,
+        help="The fit to use, if the file holds several: the name that it was added under.",
+    )
+
+
+@dataclass(kw_only=True)
+class CountModel(CountData, Penalised, Fitting):
+    """What shapes a fit of the count model."""
+
+    dispersion: Literal["gene", "common", "none"] = setting(
+        default="gene",
+        kind=choice("gene", "common", "none"),
+        section=MODEL,
+        help="Variance beyond Poisson: one value for each gene, one for all, or none.",
+    )
+    cell_intercept: bool = setting(
+        default=True,
+        kind=SWITCH,
+        section=MODEL,
+        help="Estimate each cell's offset, or fix it at the log of its relative size.",
+    )
+
+
+@dataclass(kw_only=True)
+class GaussianModel(Fitting):
+    """What shapes a fit of either Gaussian model."""
+
+    transform: Literal["auto", "log", "none"] = setting(
+        default="auto",
+        kind=choice("auto", "log", "none"),
+        section=MODEL,
+        help="log normalises each cell's depth and takes logs. auto does so if the values are raw counts.",
+    )
+    zeros_missing: bool = setting(default=False, kind=SWITCH, section=INPUT, help="Read zeros as missing.")
+
+
+@dataclass(kw_only=True)
+class WeightedModel(StandardErrors, Penalised, GaussianModel):
+    """What shapes a weighted SVD."""
+
+    sigma2: float | Literal["auto"] = setting(
+        default="auto",
+        kind=either(AMOUNT, "auto"),
+        section=MODEL,
+        help="The noise variance beyond the standard errors. auto estimates it.",
+    )
+    noise: Literal["common", "gene"] = setting(
+        default="common",
+        kind=choice("common", "gene"),
+        section=MODEL,
+        help="Estimate one noise variance for all genes, or one for each.",
+    )
+    center: bool = setting(default=True, kind=SWITCH, section=MODEL, help="Fit a mean for each gene.")
+    solver: Literal["als", "em"] = setting(
+        default="als",
+        kind=choice("als", "em"),
+        section=SOLVER,
+        help="Alternating least squares, or the original EM iteration, which is far slower.",
+    )
+
+
+@dataclass(kw_only=True)
+class Imputing:
+    """What `impute` takes beside the settings of a fit."""
+
+    model: Literal["auto", "poisson", "wsvd", "ppca"] = setting(
+        default="auto",
+        kind=choice("auto", "poisson", "wsvd", "ppca"),
+        section=MODEL,
+        help="auto uses the fit that the input holds. Without one it fits poisson to counts, "
+        "and to other values wsvd with a noise variance for each gene.",
+    )
+    kind: Literal["posterior", "fitted"] = setting(
+        default="posterior",
+        kind=choice("posterior", "fitted"),
+        section=OUTPUT,
+        help="posterior denoises counts, or fills gaps and keeps observed values. "
+        "fitted is the smooth low-rank part alone.",
+    )
+    log_normalize: bool = setting(
+        default=False,
+        kind=SWITCH,
+        section=OUTPUT,
+        help="Give denoised counts depth-normalised and logged, as scanpy's plots expect.",
+    )
+    sd: bool = setting(default=False, kind=SWITCH, section=OUTPUT, help="Add posterior standard deviations.")
+    only: Sequence[str] = setting(
+        default=(),
+        kind=values.names("GENES"),
+        section=OUTPUT,
+        help="Impute these genes alone: names or IDs separated by commas, or a file with one on each line.",
+    )
+
+
+@dataclass(kw_only=True)
+class PoissonFit(FittedLayer, CountModel):
+    """The settings of `poisson-fit`."""
+
+
+@dataclass(kw_only=True)
+class WeightedFit(FittedLayer, WeightedModel):
+    """The settings of `fit`."""
+
+
+@dataclass(kw_only=True)
+class Ppca(FittedLayer, GaussianModel):
+    """The settings of `ppca`."""
+
+
+@dataclass(kw_only=True)
+class Impute(WeightedModel, CountModel, Imputing):
+    """The settings of `impute`."""
+
+
+@dataclass
+class Project(FitChoice, StandardErrors, CountData, Annotating):
+    """The settings of `project`. Columns and layers that are not named are those of the reference."""
+
+    reference: "Path | str | AnnData | None" = setting(
+        default=None, kind=values.data("FITTED.h5ad"), section=MODEL, help="The fitted data. Required."
+    )
+
+
+@dataclass(kw_only=True)
+class Report(FitChoice, Common):
+    """The settings of `report`."""
+
+    color: str | None = setting(
+        default=None, kind=text("COLUMN"), section=OUTPUT, help="The obs column to colour the cells by."
+    )
+
+
+@dataclass(kw_only=True)
+class Export(FitChoice, Common):
+    """The settings of `export`."""
