@@ -56,13 +56,14 @@ class Simulation:
             label[sample == index] = rng.choice(self.types, np.sum(sample == index), p=mix)
         n_rare = round(self.rare * self.cells)
         label[self.cells - n_rare :] = self.types
+        types = _names("type", self.types).insert(self.types, "rare")[: self.types + (n_rare > 0)]
         columns = {
-            "label": pd.Categorical.from_codes(label, _names("type", self.types) + ["rare"] * (n_rare > 0)),
+            "label": pd.Categorical.from_codes(label, types),
             "sample": pd.Categorical.from_codes(sample, _names("sample", n_samples)),
             "batch": pd.Categorical.from_codes(sample // _SAMPLES_PER_BATCH, _names("batch", self.batches)),
             "depth": rng.lognormal(rng.permutation(np.linspace(-0.2, 0.2, n_samples))[sample], 0.45),
         }
-        return pd.DataFrame(columns, index=pd.Index(_names("cell", self.cells), dtype=object))
+        return pd.DataFrame(columns, index=_names("cell", self.cells))
 
     @cached_property
     def var(self) -> pd.DataFrame:
@@ -78,7 +79,7 @@ class Simulation:
             "programme": rng.integers(max(self.programmes, 1), size=self.genes),
             "loading": rng.normal(0, 0.6, self.genes).clip(-1.2, 1.2) * responds,
         }
-        return pd.DataFrame(columns, index=pd.Index(_names("gene", self.genes), dtype=object))
+        return pd.DataFrame(columns, index=_names("gene", self.genes))
 
     @cached_property
     def profiles(self) -> Array:
@@ -98,7 +99,7 @@ class Simulation:
         label, batch = (self.obs[name].cat.codes.to_numpy(np.int64) for name in ("label", "batch"))
         profile, depth = label * self.batches + batch, self.obs["depth"].to_numpy(copy=True)
         means = self.profiles.reshape(-1, self.genes)
-        genes = [self.var[name].to_numpy(copy=True) for name in ("dispersion", "programme", "loading")]
+        genes = tuple(self.var[name].to_numpy(copy=True) for name in ("dispersion", "programme", "loading"))
         ceiling = np.pad(np.cumsum(means * np.exp(np.abs(genes[2])), axis=1), ((0, 0), (1, 0)))
 
         def draw(start: int) -> sparse.csr_array:
@@ -109,7 +110,7 @@ class Simulation:
             room = len(activity) * self.genes  # only the pages that get written take memory
             columns, values = np.empty(room, np.int32), np.empty(room, np.float32)
             _draw(
-                rng, profile[cells], depth[cells], activity, means, ceiling, *genes, offsets, columns, values
+                rng, profile[cells], depth[cells], activity, means, ceiling, genes, offsets, columns, values
             )
             parts = values[: offsets[-1]].copy(), columns[: offsets[-1]].copy(), offsets
             return sparse.csr_array(parts, shape=(len(activity), self.genes))
@@ -138,8 +139,8 @@ def counts(cells: int, genes: int, **options: Any) -> anndata.AnnData:
     return anndata.AnnData(matrix, obs=simulation.obs, var=simulation.var)
 
 
-def _names(prefix: str, count: int) -> list[str]:
-    return [f"{prefix}{number}" for number in range(1, count + 1)]
+def _names(prefix: str, count: int) -> pd.Index:
+    return pd.Index([f"{prefix}{number}" for number in range(1, count + 1)], dtype=object)
 
 
 @kernel
@@ -150,9 +151,7 @@ def _draw(
     activity: Array,
     means: Array,
     ceiling: Array,
-    dispersion: Array,
-    programme: Array,
-    loading: Array,
+    genes: tuple[Array, ...],
     offsets: Array,
     columns: Array,
     values: Array,
@@ -162,6 +161,7 @@ def _draw(
     `ceiling` lays the genes along a line, each as long as the greatest mean it can have. An exponential
     jump lands in a gene, and how far it reaches into that gene is exponential too, and decides the count.
     """
+    dispersion, programme, loading = genes
     stored = 0
     n_genes = len(dispersion)
     for cell in range(len(depth)):

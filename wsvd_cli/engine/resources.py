@@ -7,10 +7,13 @@ import resource
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import psutil
+
+from wsvd_cli.errors import UsageError
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -31,7 +34,14 @@ def open_runner(
     """Threads in this process, or a Dask cluster's workers. Limits left out are found from the system."""
     from wsvd_cli.engine.threads import ThreadRunner
 
-    return ThreadRunner(threads or thread_limit(), memory or memory_limit(), scratch)
+    local = ThreadRunner(threads or thread_limit(), memory or memory_limit(), scratch)
+    if scheduler is None:
+        return local
+    if find_spec("distributed") is None:
+        raise UsageError("--scheduler needs Dask. Install it with: pip install 'dask[distributed]'")
+    from wsvd_cli.engine.cluster import open_cluster
+
+    return open_cluster(scheduler, local)
 
 
 def memory_limit() -> int:
