@@ -86,7 +86,7 @@ def read_element(node: Any) -> Any:
 
 
 def write_element(parent: h5py.Group, name: str, value: Any) -> None:
-    """Write a dict, Categories, array, number or string, in place of whatever has that name."""
+    """Write a dict, Categories, CSR matrix, array, number or string, in place of whatever has that name."""
     if name in parent:
         del parent[name]
     if isinstance(value, Mapping):
@@ -94,6 +94,8 @@ def write_element(parent: h5py.Group, name: str, value: Any) -> None:
         for key, item in value.items():
             if item is not None:  # older readers fail on a null
                 write_element(group, str(key), item)
+    elif sparse.issparse(value):
+        write_csr(parent, name, [value], value.shape[1], value.dtype, value.nnz)
     elif isinstance(value, Categories):
         group = mark(parent.create_group(name), "categorical")
         group.attrs["ordered"] = False
