@@ -44,3 +44,22 @@ def stage(name: str) -> Iterator[None]:
     began = time.perf_counter()
     yield
     emit(Stage(name, time.perf_counter() - began))
+
+
+@contextmanager
+def listening(handler: logging.Handler, level: int = logging.DEBUG) -> Iterator[None]:
+    """Send the enclosed run's records, from `level` up, to `handler`."""
+    before = log.level
+    handler.setLevel(level)
+    log.setLevel(min(level, log.getEffectiveLevel()))
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(before)
+
+
+def note(section: str, **facts: object) -> None:
+    """Add facts to a section of the JSON log."""
+    log.debug("%s: %s", section, facts, extra={"facts": {section: facts}})
