@@ -1,30 +1,104 @@
 """Any supported input, opened as a data set."""
 
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import h5py
+
+from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log
 from wsvd_cli.io.dataset import Dataset
 from wsvd_cli.io.failures import reading
+from wsvd_cli.io.mtx import read_mtx
+from wsvd_cli.io.mtx_files import find_matrix, is_matrix_file
 from wsvd_cli.io.options import ReadOptions
 from wsvd_cli.io.store import Store
 from wsvd_cli.io.stored import open_anndata
+from wsvd_cli.io.table import read_table
+from wsvd_cli.io.tenx import matrix_groups, read_tenx
+from wsvd_cli.io.text import plain_name
 from wsvd_cli.io.workspace import Workspace
 
 __all__ = ["ReadOptions", "open_dataset"]
+
+_HDF5_SUFFIXES = (".h5ad", ".h5", ".hdf5")
+_ZARR_MARKERS = ("zarr.json", ".zgroup")
+_UNSUPPORTED = {
+    (".rds", ".rda", ".rdata", ".qs", ".h5seurat"): "is an R object. Export the counts from R as h5ad or mtx",
+    (".xlsx", ".xls", ".ods"): 'is a workbook. Save the sheet as "CSV UTF-8"',
+    (
+        ".loom",
+    ): "is a loom file, which wsvd does not read. Convert it with anndata.io.read_loom and write_h5ad",
+    (".h5mu",): "is MuData. Save the modality that you want as h5ad",
+    (".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar"): "is an archive. Unpack it first",
+}
 
 
 @contextmanager
 def open_dataset(
     path: Path, options: ReadOptions, *, memory: int, scratch: Path, threads: int = 1
 ) -> Iterator[Dataset]:
-    """Open `path`, whatever its format. A matrix over `memory` bytes stays on disk."""
+    """Open `path`, whatever its format, and say what was read.
+
+    A matrix over `memory` bytes stays on disk: where it lies, or in a copy under `scratch` that lasts until
+    the context ends.
+    """
     workspace = Workspace(memory, scratch, threads)
     with workspace.cleanup:
         with reading(path):
-            store = Store(path, str(path))
-            workspace.cleanup.callback(store.close)
-            dataset = open_anndata(store, workspace)
-        log.info(f"Read {dataset.shape[0]:,} cells × {dataset.shape[1]:,} genes from {path}.")
+            dataset = _open(path, options, workspace)
+        n_cells, n_genes = dataset.shape
+        log.info(
+            f"Read {n_cells:,} cells × {n_genes:,} genes from {dataset.name} (cells in {dataset.cells_in})."
+        )
         yield dataset
+
+
+def _open(path: Path, options: ReadOptions, workspace: Workspace) -> Dataset:
+    path.stat()
+    name = plain_name(path)
+    if path.is_dir():
+        if any((path / marker).exists() for marker in _ZARR_MARKERS):
+            return _open_store(path, options, workspace)
+        return read_mtx(find_matrix(path, options.genome), options, workspace)
+    for suffixes, reason in _UNSUPPORTED.items():
+        if name.endswith(suffixes):
+            raise DataError(f"{path} {reason}.")
+    if name.endswith(".zip"):
+        archive = zipfile.Path(workspace.cleanup.enter_context(zipfile.ZipFile(path)))
+        return read_mtx(find_matrix(archive, options.genome), options, workspace)
+    if name.endswith(_HDF5_SUFFIXES) and path.suffix.lower() == ".gz":
+        raise DataError(f"{path} is a gzipped HDF5 file. Unpack it with gunzip first.")
+    if name.endswith(_HDF5_SUFFIXES) or (path.is_file() and h5py.is_hdf5(path)):
+        return _open_store(path, options, workspace)
+    _refuse_genome(path, options)
+    if is_matrix_file(path):
+        return read_mtx(path, options, workspace)
+    _refuse_label_files(path, options)
+    return read_table(path, options.cells_in, workspace)
+
+
+def _open_store(path: Path, options: ReadOptions, workspace: Workspace) -> Dataset:
+    _refuse_label_files(path, options)
+    store = Store(path, str(path))
+    workspace.cleanup.callback(store.close)
+    if not path.is_dir() and "obs" not in store.root and matrix_groups(store.root):
+        return read_tenx(store, options.genome, workspace)
+    _refuse_genome(path, options)
+    if options.cells_in == "columns":
+        raise UsageError(f"{path} is AnnData, whose rows are always the cells. Leave out --cells-in columns.")
+    return open_anndata(store, workspace)
+
+
+def _refuse_genome(path: Path, options: ReadOptions) -> None:
+    if options.genome is not None:
+        raise UsageError(
+            f"--genome chooses within Cell Ranger's h5 files and folders. Leave it out for {path}."
+        )
+
+
+def _refuse_label_files(path: Path, options: ReadOptions) -> None:
+    if options.cell_labels or options.gene_labels:
+        raise UsageError(f"--cell-labels and --gene-labels go with an mtx file. {path} holds its own labels.")

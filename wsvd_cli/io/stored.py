@@ -90,13 +90,17 @@ class StoredDataset(Dataset):
 def open_anndata(store: Store, workspace: Workspace) -> StoredDataset:
     """Open an AnnData store. One from before anndata 0.7 is first brought up to date in a scratch copy."""
     if "obs" not in store.root or "var" not in store.root:
-        raise DataError(f"{store.name} is not AnnData: it has no obs and var. Convert it to h5ad.")
+        raise DataError(f"{store.name} is neither AnnData nor a Cell Ranger matrix. Convert it to h5ad.")
     if elements.is_group(store.root["obs"]):
         return StoredDataset(store, workspace)
     import anndata
 
     with warnings.catch_warnings(action="ignore"):  # all about the file's age
-        adata = (anndata.read_zarr if store.path.is_dir() else anndata.read_h5ad)(store.path)
+        if store.path.is_dir():
+            adata = anndata.read_zarr(store.path)
+        else:
+            with store.path.open("rb") as file:  # given the name, anndata would want a lock
+                adata = anndata.read_h5ad(file)
     path = workspace.new_folder() / "updated.h5ad"
     with writing(f"a scratch copy of {store.name} in {workspace.scratch}"):
         MemoryDataset(adata).save(path)

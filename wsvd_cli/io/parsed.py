@@ -1,0 +1,99 @@
+"""A matrix and its labels from a format that is not AnnData."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wsvd_cli.engine.source import Array, RowSource, block_spans
+from wsvd_cli.io import elements
+from wsvd_cli.io.dataset import Axis, Categories, Dataset, Orientation, Slot
+from wsvd_cli.io.store import open_hdf5
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The names along one axis, and what else is known of each."""
+
+    names: Array
+    columns: dict[str, Array | Categories] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @classmethod
+    def numbered(cls, length: int) -> "Frame":
+        """Names that count from 0, as anndata's do."""
+        return cls(elements.as_text(np.arange(length)))
+
+    def take(self, rows: Array) -> "Frame":
+        columns: dict[str, Array | Categories] = {
+            name: Categories(column.codes[rows], column.levels)
+            if isinstance(column, Categories)
+            else column[rows]
+            for name, column in self.columns.items()
+        }
+        return Frame(self.names[rows], columns)
+
+
+@dataclass
+class ParsedDataset(Dataset):
+    """What a reader of text or of Cell Ranger's HDF5 found."""
+
+    name: str
+    cells: Frame
+    genes: Frame
+    values: RowSource
+    cells_in: Orientation
+    corner: str = ""
+    layers: dict[str, RowSource] = field(default_factory=dict)
+    uns: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.shape = len(self.cells), len(self.genes)
+
+    def labels(self, axis: Axis) -> Array:
+        return self._frame(axis).names
+
+    def keys(self, group: str) -> list[str]:
+        held: dict[str, Any] = {
+            "obs": self.cells.columns,
+            "var": self.genes.columns,
+            "layers": self.layers,
+            "uns": self.uns,
+        }
+        return list(held.get(group, ()))
+
+    def column(self, axis: Axis, name: str) -> Array | Categories:
+        column = self._frame(axis).columns[name]
+        return Categories.of(column) if isinstance(column, np.ndarray) and column.dtype == object else column
+
+    def get(self, slot: Slot) -> Any:
+        return {"uns": self.uns}[slot[0]][slot[1]]
+
+    def matrix(self, layer: str | None = None) -> RowSource:
+        self._require_matrix(layer)
+        return self.values if layer is None else self.layers[layer]
+
+    def save(self, path: Path) -> None:
+        with open_hdf5(path, "w") as file:
+            elements.mark(file, "anndata")
+            elements.write_frame(file, "obs", self.cells.names, self.cells.columns)
+            elements.write_frame(file, "var", self.genes.names, self.genes.columns)
+            elements.write_element(file, "uns", self.uns)
+            _write_matrix(file, "X", self.values)
+            for name, layer in self.layers.items():
+                _write_matrix(elements.require_dict(file, "layers"), name, layer)
+
+    def _frame(self, axis: Axis) -> Frame:
+        return self.cells if axis == "obs" else self.genes
+
+
+def _write_matrix(parent: Any, name: str, source: RowSource) -> None:
+    first = source.read(0, 1)
+    if isinstance(first, np.ndarray):  # a dense table, which is so only in memory
+        elements.write_element(parent, name, source.read(0, source.shape[0]))
+        return
+    blocks: Any = (source.read(*span) for span in block_spans(source))
+    elements.write_csr(parent, name, blocks, source.shape[1], first.dtype, source.stored)

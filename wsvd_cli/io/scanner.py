@@ -1,0 +1,169 @@
+"""Lines of delimited numbers turned into an array: exactly, strictly, and off the GIL.
+
+The usual readers will not do. They take `1.7` or `1e+05` for 1 under an integer header, ignore what follows
+a number, or round the last digit. Here a kernel reads each number that one exact division or product gives
+(up to 15 digits), and leaves the rest to Python's `float`.
+"""
+
+from contextlib import suppress
+from functools import cache
+from itertools import takewhile
+
+import numpy as np
+
+from wsvd_cli.engine.jit import helper, kernel
+from wsvd_cli.engine.source import Array
+
+MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null"})
+
+_EXACT = 2**53
+_POWERS = np.array([float(10**exponent) for exponent in range(23)])  # all that a float64 holds exactly
+_TAB, _NEWLINE, _RETURN, _SPACE, _QUOTE, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _E = b'\t\n\r "+-.09e'
+
+
+class BadLine(Exception):
+    """Line `row` of the text, from 0, has too few or too many fields, or no number in field `column`."""
+
+    def __init__(self, row: int, column: int | None = None) -> None:
+        self.row, self.column = row, column
+
+
+def read_number(field: str) -> float | None:
+    """The value of a field, NaN if it is marked as missing, or None if it is not a number."""
+    field = field.strip().strip('"').strip().replace("−", "-")
+    if field.lower() in MISSING:
+        return np.nan
+    try:
+        return None if "_" in field else float(field)
+    except ValueError:
+        return None
+
+
+def parse_numbers(text: bytes, width: int, separator: str) -> Array:
+    """A float64 row for each line of `text`. Raises BadLine.
+
+    Empty fields past `width` are ignored. With a space as the separator, so are blank lines.
+    """
+    if not text.endswith(b"\n"):
+        text += b"\n"  # which ends every loop of the kernel
+    values = np.empty(len(text))  # every field takes a byte; pages left untouched cost nothing
+    hard_text, hard_at = np.empty(len(text), np.uint8), np.empty(len(text), np.int64)
+    filled, n_hard, hard_bytes, stopped = _scan(
+        np.frombuffer(text, np.uint8), ord(separator), width, _POWERS, values, hard_text, hard_at
+    )
+    hard = _read_hard(hard_text[:hard_bytes].tobytes())
+    if len(hard) < n_hard:
+        row, column = divmod(int(hard_at[len(hard)]), width)
+        raise BadLine(line_of_row(text, row) if separator == " " else row, column)
+    if stopped < len(text):
+        raise BadLine(text.count(b"\n", 0, stopped))
+    values[hard_at[:n_hard]] = hard
+    return values[:filled].reshape(-1, width)
+
+
+def line_of_row(text: bytes, row: int) -> int:
+    """Which line, from 0, gave that row, when blank lines gave none."""
+    return [number for number, line in enumerate(text.split(b"\n")) if line.strip(b" \t\r")][row]
+
+
+def _read_hard(lines: bytes) -> list[float]:
+    """The number on each line, up to the first that holds none."""
+    fields = lines.split(b"\n")[:-1]
+    if b"_" not in lines:
+        with suppress(ValueError):
+            return list(map(float, fields))
+    read = cache(lambda field: read_number(field.decode(errors="replace")))
+    return list(takewhile(lambda value: value is not None, map(read, fields)))  # type: ignore[arg-type]
+
+
+@kernel
+def _scan(
+    text: Array, separator: int, width: int, powers: Array, values: Array, hard_text: Array, hard_at: Array
+) -> tuple[int, int, int, int]:
+    """Fill `values`, and copy each field that is left over to a line of `hard_text`.
+
+    Returns the numbers of values, of fields left over and of their bytes, and where the scan stopped.
+    """
+    at = filled = column = n_hard = hard_bytes = 0
+    spaced = separator == _SPACE
+    while at < len(text):
+        while spaced and _is_blank(_byte(text, at)):
+            at += 1
+        start = at
+        value, at = _plain_number(text, at, powers)
+        if value != value or not _ends_field(_byte(text, at), separator):
+            value, at = np.nan, _field_end(text, start, separator)
+            if at > start and column < width:
+                for source in range(start, at):
+                    hard_text[hard_bytes] = text[source]
+                    hard_bytes += 1
+                hard_text[hard_bytes], hard_at[n_hard] = _NEWLINE, filled
+                hard_bytes, n_hard = hard_bytes + 1, n_hard + 1
+        if column >= width:
+            if at > start:
+                return filled, n_hard, hard_bytes, at
+        elif at > start or not spaced:
+            values[np.uint64(filled)] = value
+            filled, column = filled + 1, column + 1
+        if _byte(text, at) == _NEWLINE:
+            if 0 < column < width:
+                return filled, n_hard, hard_bytes, at
+            column = 0
+        at += 1
+    return filled, n_hard, hard_bytes, at
+
+
+@helper
+def _plain_number(text: Array, start: int, powers: Array) -> tuple[float, int]:
+    """The number at `start`, NaN if there is none or it would be inexact, and where it ends."""
+    sign = -1.0 if _byte(text, start) == _MINUS else 1.0
+    first = start + (sign < 0)
+    digits, at = _digits(text, first, 0)
+    if at == first:
+        return np.nan, at
+    exponent = 0
+    if _byte(text, at) == _POINT:
+        digits, end = _digits(text, at + 1, digits)
+        exponent, at = at + 1 - end, end
+    if _byte(text, at) | 32 == _E:
+        mark = _byte(text, at + 1)
+        first = at + 1 + (mark == _MINUS or mark == _PLUS)
+        power, at = _digits(text, first, 0)
+        if at == first:
+            return np.nan, at
+        exponent += -power if mark == _MINUS else power
+    if digits >= _EXACT or abs(exponent) >= len(powers):
+        return np.nan, at
+    return sign * (digits / powers[-exponent] if exponent < 0 else digits * powers[exponent]), at
+
+
+@helper
+def _digits(text: Array, at: int, number: int) -> tuple[int, int]:
+    while _ZERO <= _byte(text, at) <= _NINE:
+        number = min(10 * number + _byte(text, at) - _ZERO, _EXACT)
+        at += 1
+    return number, at
+
+
+@helper
+def _field_end(text: Array, at: int, separator: int) -> int:
+    in_quotes = False
+    while _byte(text, at) != _NEWLINE and (in_quotes or not _ends_field(_byte(text, at), separator)):
+        in_quotes ^= _byte(text, at) == _QUOTE
+        at += 1
+    return at
+
+
+@helper
+def _ends_field(byte: int, separator: int) -> bool:
+    return (byte == separator) | (byte == _NEWLINE) | ((separator == _SPACE) & _is_blank(byte))
+
+
+@helper
+def _is_blank(byte: int) -> bool:
+    return (byte == _SPACE) | (byte == _TAB) | (byte == _RETURN)
+
+
+@helper
+def _byte(text: Array, at: int) -> int:
+    return np.int64(text[np.uint64(at)])  # type: ignore[return-value]  # unsigned: no test for a negative index

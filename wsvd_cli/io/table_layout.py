@@ -1,0 +1,157 @@
+"""How a delimited table is laid out, worked out from its first lines."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise, takewhile
+from typing import NamedTuple
+
+from wsvd_cli.errors import DataError
+from wsvd_cli.events import log
+from wsvd_cli.io.failures import quoted
+from wsvd_cli.io.orientation import is_heading, squeezed
+from wsvd_cli.io.scanner import read_number
+from wsvd_cli.io.text import WHITESPACE, split_fields
+
+_FEATURE_COUNTS = ["geneid", "chr", "start", "end", "strand", "length"]
+_GENE_METADATA = re.compile(r"gene(ids?|names?|symbols?|(bio)?type)|symbol|description|transcriptids?")
+_ENOUGH_DISTINCT = 100
+
+
+class Line(NamedTuple):
+    """A record and the number, from 1, of the line on which it starts."""
+
+    number: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A record is some fields of text, the first of them its name, and then a number for each column."""
+
+    separator: str
+    header_line: int
+    text_headings: list[str]  # none where the rows have no names
+    columns: list[str]
+    first_rows: list[str]  # their names
+
+    @property
+    def corner(self) -> str:
+        return self.text_headings[0] if self.text_headings else ""
+
+
+def find_layout(name: str, head: list[Line]) -> Layout:
+    """The layout of a table that starts with `head`, the lines that are not blank."""
+    if len(head) < 2:
+        raise DataError(
+            f"{name} has {'only one line' if head else 'no lines'}. A table needs a header and rows of numbers."
+        )
+    separator = _separator([line.text for line in head[1:][-5:]])
+    records = [split_fields(line.text, separator) for line in head]
+    at = _header_position(records)
+    header, rows = _trimmed(records[at]), [row for row in records[at + 1 :] if not _is_remark(row)]
+    width = max((len(_trimmed(row)) for row in rows), default=0)
+    if width < 2 or not header:
+        raise DataError(
+            f"{name} is not a table of numbers: line {head[-1].number} is {quoted(head[-1].text.strip())}. "
+            "Separate the fields with commas, semicolons, tabs or spaces, under a header."
+        )
+    if (
+        width == len(header) + 1 and min(map(len, rows)) >= width
+    ):  # R's write.table gives the names no heading
+        header = ["", *header]
+    _check_header(name, head[at], header)
+    n_text = _text_columns(header) if _has_row_names(name, header[0], [row[0] for row in rows]) else 0
+    if n_text >= len(header):
+        raise DataError(
+            f"{name}, line {head[at].number}: the header names no column of numbers. Check the file."
+        )
+    if titles := [line.number for line in head[:at] if not line.text.lstrip('"').startswith("#")]:
+        log.info(
+            f"Took line {head[at].number} of {name} as its header, and {len(titles)} above it as a title."
+        )
+    first_rows = [row[0] for row in rows] if n_text else []
+    return Layout(separator, head[at].number, header[:n_text], header[n_text:], first_rows)
+
+
+def _separator(lines: list[str]) -> str:
+    """Tabs if there are any, or else the separator that leaves the largest share of numbers."""
+    if 2 * sum("\t" in line.strip("\n") for line in lines) > len(lines):
+        return "\t"
+
+    def share(separator: str) -> float:
+        fields = [field for line in lines for field in split_fields(line[:4000], separator)[1:]]
+        return sum(map(_is_number, fields)) / len(fields) if fields else -1
+
+    return max((";", ",", "|", WHITESPACE), key=share)
+
+
+def _header_position(records: list[list[str]]) -> int:
+    """The first record that is neither a comment nor a title, which fills few of the table's columns."""
+    width = Counter(len(_trimmed(record)) for record in records[1:][::-1]).most_common(1)[0][0]
+    for at, (record, following) in enumerate(pairwise(records)):
+        filled = sum(map(bool, record))
+        if record[0].startswith("#"):
+            if (
+                filled >= max(width, 2)
+                and all(map(_is_number, following[1:][-3:]))
+                and not _is_remark(following)
+            ):
+                if not is_heading(following[0]) and following[0]:
+                    return at  # a header marked as a comment
+        elif filled > max(1, (width - 1) // 2) or (width <= 2 and _is_number(following[-1])):
+            return at
+    return 0
+
+
+def _check_header(name: str, line: Line, header: list[str]) -> None:
+    """Numbers can be names, as BD's barcodes are, but a table with no header must not lose its first row."""
+    corner, names = header[0], header[1:]
+    if not corner or is_heading(corner) or not all(map(_is_number, names)):
+        return
+    if all(map(str.isdigit, names)) and len(set(names)) == len(names):
+        numbers = list(map(int, names))
+        if len(names) >= _ENOUGH_DISTINCT or (len(names) > 2 and numbers == list(range(1, len(names) + 1))):
+            return
+    raise DataError(
+        f"{name}, line {line.number}: {quoted(line.text.strip())} looks like values, not a header. "
+        "Add a line that names the columns or, if these are their names, empty its first field."
+    )
+
+
+def _has_row_names(name: str, corner: str, first_column: list[str]) -> bool:
+    if not corner or is_heading(corner) or not all(map(_is_number, first_column)):
+        return True
+    if any(re.match(r"0\d", field) for field in first_column):
+        return True
+    if len(set(first_column)) == len(first_column) and all(map(str.isdigit, first_column)):
+        raise DataError(
+            f"The first column of {name}, {quoted(corner)}, holds whole numbers that could be names or values. "
+            'If they are names, call the column "id"; if not, put a column of names before it.'
+        )
+    log.warning(
+        f"The first column of {name}, {quoted(corner)}, holds values, so the rows are numbered from 0."
+    )
+    return False
+
+
+def _text_columns(header: list[str]) -> int:
+    """The column of names, and the columns that describe each gene after it."""
+    words = [squeezed(heading) for heading in header[:20]]
+    known = len(_FEATURE_COUNTS) if words[: len(_FEATURE_COUNTS)] == _FEATURE_COUNTS else 1
+    return known + len(list(takewhile(_GENE_METADATA.fullmatch, words[known:])))
+
+
+def _is_remark(record: list[str]) -> bool:
+    return record[0].startswith("#") and not any(record[1:])
+
+
+def _is_number(field: str) -> bool:
+    return read_number(field.replace(",", ".")) is not None
+
+
+def _trimmed(record: list[str]) -> list[str]:
+    length = len(record)
+    while length and not record[length - 1]:
+        length -= 1
+    return record[:length]

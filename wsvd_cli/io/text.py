@@ -1,0 +1,53 @@
+"""Text files, gzipped or not, in a folder or a zip archive."""
+
+import csv
+import io
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+from isal.igzip import IGzipFile
+
+from wsvd_cli.io.failures import reading
+
+File: TypeAlias = Path | zipfile.Path
+
+WHITESPACE = " "
+"""As a separator, any run of spaces and tabs."""
+
+
+@contextmanager
+def open_bytes(file: File) -> Iterator[IO[bytes]]:
+    """The file's content. Browsers unpack downloads and keep their names, so gzip is known by its mark."""
+    stream: Any
+    with reading(file), file.open("rb") as stream:
+        if stream.peek(2).startswith(b"\x1f\x8b"):
+            stream = IGzipFile(fileobj=stream)
+        yield stream
+
+
+@contextmanager
+def open_text(file: File) -> Iterator[IO[str]]:
+    """The file as UTF-8 text, without a byte-order mark, and with every line ending turned into a newline."""
+    with open_bytes(file) as stream, io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
+        yield text
+
+
+def split_fields(line: str, separator: str) -> list[str]:
+    """The fields of one record, unquoted. Spaces round an unquoted field are not part of it."""
+    line = line.rstrip("\n")
+    if '"' not in line:
+        return line.split() if separator == WHITESPACE else [field.strip() for field in line.split(separator)]
+    if separator == WHITESPACE:
+        line = line.strip().replace("\t", " ")
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise ValueError(error) from error
+
+
+def plain_name(file: File) -> str:
+    """The file's name in lower case, without .gz."""
+    return file.name.lower().removesuffix(".gz")
