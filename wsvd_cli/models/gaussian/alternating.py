@@ -1,0 +1,179 @@
+"""The default solver for both models: the cells' k × k systems, then the genes', in turn."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from wsvd_cli.engine import cholesky
+from wsvd_cli.engine.loop import Trace, iterate
+from wsvd_cli.engine.source import Array
+from wsvd_cli.models.gaussian.expectation import Expectation, Genes, expect
+from wsvd_cli.models.gaussian.noise import Noise
+from wsvd_cli.models.gaussian.options import Options
+from wsvd_cli.models.gaussian.priors import Learned, Prior, root
+from wsvd_cli.models.gaussian.problem import Problem
+from wsvd_cli.models.result import MIN_AUTO_RANK
+
+_GENES_AT_ONCE = 512
+_MAX_MOMENTUM = 0.9
+_GRACE = 3  # a factor stays while this many more gains like its last would earn its place
+
+
+@dataclass(frozen=True)
+class Point:
+    """The gene side, with the cells at their best for it."""
+
+    genes: Genes
+    prior: Prior
+    found: Expectation
+    objective: float
+    change: float = 1.0
+    plain: Array | None = None  # the genes' means before momentum was added
+    run: int = 0  # iterations since momentum last failed
+    support: Array | None = None  # of each factor, in the variational form
+    doomed: Array | None = None  # the factors that will not earn their place
+
+    @property
+    def sigma2(self) -> float:
+        return float(self.genes.sigma2.mean())
+
+    @property
+    def rank(self) -> int:
+        return self.genes.loadings.shape[1]
+
+
+@dataclass(frozen=True)
+class Solver:
+    """Maximises the objective that `prior` and `noise` define.
+
+    An iteration:
+
+    1. Updates σ² by Fisher scoring.
+    2. With `prune`, drops the factors that lower the objective.
+    3. Centres and rotates so that E[uu'] and E[V'V] are diagonal, and updates the prior to match. This
+       leaves the fitted values alone, and removes the slow drift between the two sides.
+    4. Solves each gene's system, and adds momentum.
+    5. Solves each cell's system, in a sweep that also gives the objective.
+
+    If the objective falls, the step is taken again without momentum and with less of steps 1 and 2.
+    """
+
+    problem: Problem
+    noise: Noise
+    options: Options
+    prune: bool = False
+
+    def run(self, genes: Genes, prior: Prior) -> tuple[Point, Trace]:
+        """Climb from `genes`. They have no posterior covariance, so the objective starts after one step."""
+        return iterate(
+            Point(genes, prior, self._expect(genes, prior), -np.inf),
+            self._advance,
+            max_iter=self.options.max_iter,
+            tol=self.options.tol,
+        )
+
+    def _expect(self, genes: Genes, prior: Prior, before: Point | None = None) -> Expectation:
+        earlier = None if before is None else (before.genes, before.found)
+        return expect(self.problem, genes, prior.cell_precision(genes.sigma2), prior.uncertain_cells, earlier)
+
+    def _advance(self, point: Point, retries: int) -> Point:
+        if retries > 3:  # the last try changed nothing that could fail, beyond rounding
+            return replace(point, objective=-np.inf)
+        old, found = point.genes, point.found
+        length = (1, 1, 0.25, 0)[retries]
+        sigma2 = self.noise.step(old.sigma2, found, point.prior.residual(old, found), length)
+        kept = self._kept(point, retries)
+        prior, to_cells, to_genes = self._expand(point, kept)
+        plain, covariance, log_determinant = self._solve_genes(point, prior, sigma2, to_cells)
+        run = 0 if retries or len(kept) < point.rank else point.run + 1
+        mean = plain
+        if point.plain is not None and run > 1:
+            mean = plain + min((run - 1) / (run + 2), _MAX_MOMENTUM) * (plain - point.plain @ to_genes)
+        genes = Genes(mean, sigma2, covariance)
+        prior = prior.rescaled(genes)
+        new = self._expect(genes, prior, point)
+        objective = (
+            new.objective + prior.objective(genes, new, log_determinant) + self.noise.objective(sigma2)
+        )
+        weights_moved = np.sqrt(np.mean(np.square((sigma2 - old.sigma2) * new.weight / self.problem.count)))
+        change = 1.0 if len(kept) < point.rank else max(new.change, float(weights_moved))
+        return _with_support(Point(genes, prior, new, objective, change, plain, run), point, kept)
+
+    def _kept(self, point: Point, retries: int) -> Array:
+        """Dropping one factor without support cannot lower the objective; dropping several might."""
+        if not self.prune or point.support is None or point.doomed is None or retries > 1:
+            return np.arange(point.rank)
+        worst_first = np.argsort(point.support, kind="stable")
+        allowed = min(1 if retries else point.rank, max(point.rank - MIN_AUTO_RANK, 0))
+        return np.setdiff1d(np.arange(point.rank), worst_first[point.doomed[worst_first]][:allowed])
+
+    def _expand(self, point: Point, kept: Array) -> tuple[Prior, Array, Array]:
+        """The new prior, and maps M and N for ũ → Mũ and ṽ' → ṽ'N, which keep ũ·ṽ over the kept factors."""
+        genes, moment, k = point.genes, point.found.moment / point.found.moment[-1, -1], len(kept)
+        centre = moment[-1, kept] if self.options.center else np.zeros(k)
+        spread = root(moment[np.ix_(kept, kept)] - np.outer(centre, centre))
+        scale = np.broadcast_to(point.prior.gene_scale(), (len(genes.mean), 1))
+        power = genes.mean.T @ (genes.mean / scale)
+        if genes.covariance is not None:
+            power += cholesky.unpack((1 / scale[:, 0]).astype(genes.covariance.dtype) @ genes.covariance)
+        values, turn = np.linalg.eigh(spread.T @ power[np.ix_(kept, kept)] @ spread)
+        prior, stretch = point.prior.balance(np.maximum(values[::-1], 0), point.found)
+        change = np.eye(k + 1)
+        change[:k, :k], change[:k, k] = spread @ turn[:, ::-1] * np.sqrt(stretch), centre
+        select = np.eye(point.rank + 1)[[*kept, -1]]
+        return prior, np.linalg.inv(change) @ select, select.T @ change
+
+    def _solve_genes(
+        self, point: Point, prior: Prior, sigma2: Array, to_cells: Array
+    ) -> tuple[Array, Array | None, float]:
+        """Each gene's mean and covariance, and Σ_j log |covariance|."""
+        problem, found, k = self.problem, point.found, len(to_cells) - 1
+        factor = problem.gene_factor(sigma2)
+        rhs = found.cross @ to_cells.T * (factor / problem.gene_factor(point.genes.sigma2))[:, None]
+        precision = np.broadcast_to(prior.gene_precision(sigma2), (len(rhs), k))
+        background = problem.background(point.genes.sigma2).weights.T.astype(found.dtype)
+        levels = None if found.level_moments is None else _transformed(found.level_moments, to_cells)
+
+        def solve(genes: slice) -> tuple[Array, Array | None, float]:
+            gram = 0 if found.own_gram is None else _transformed(found.own_gram[genes], to_cells)
+            if levels is not None:
+                gram = gram + background[genes] @ levels.astype(found.dtype)
+            gram *= factor[genes, None].astype(found.dtype)
+            return _solve(gram, precision[genes], rhs[genes], self.options.center, prior.uncertain_genes)
+
+        cuts = [slice(*span) for span in pairwise([*range(0, len(rhs), _GENES_AT_ONCE), len(rhs)])]
+        means, covariances, log_determinants = zip(*problem.runner.map(solve, cuts), strict=True)
+        covariance = np.concatenate(covariances) if prior.uncertain_genes else None
+        return np.concatenate(means, dtype=float), covariance, sum(log_determinants)
+
+
+def _solve(
+    gram: Array, precision: Array, rhs: Array, center: bool, uncertain: bool
+) -> tuple[Array, Array | None, float]:
+    k = precision.shape[1]
+    on_diagonal = cholesky.diagonal(k)
+    gram[:, on_diagonal] = gram[:, on_diagonal] * (1 + 1e-11) + precision
+    if not center:  # a row of zeros takes μ out of the system, at 0
+        gram[:, -k - 1 :] = 0
+    factors = cholesky.factor(gram)
+    mean = cholesky.solve(factors, rhs)
+    if not uncertain:
+        return mean, None, 0.0
+    return mean, cholesky.inverse(factors), -float(cholesky.log_determinant(factors).sum())
+
+
+def _transformed(packed: Array, matrix: Array) -> Array:
+    """M A M' for each packed A."""
+    matrix = matrix.astype(packed.dtype)
+    return cholesky.pack(matrix @ cholesky.unpack(packed) @ matrix.T)
+
+
+def _with_support(point: Point, before: Point, kept: Array) -> Point:
+    if not isinstance(point.prior, Learned):
+        return point
+    support = point.prior.support(point.genes, point.found)
+    if before.support is None:
+        return replace(point, support=support)
+    hope = support + _GRACE * np.maximum(support - before.support[kept], 0)
+    return replace(point, support=support, doomed=hope < 0)

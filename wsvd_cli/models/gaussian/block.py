@@ -1,0 +1,128 @@
+"""A block of cells in the form that the fits work on: values, and weights that rows share where they can.
+
+Rows with the same weights form a *group*. The weights of the groups are the sum of two parts:
+
+- the *background*, a few dense rows known to every block: one row for complete data, or a row for each
+  level of depth for counts;
+- the block's *own* part, dense or sparse. Over a background it holds only the departures from it.
+
+So complete data costs its stored entries times k, and scattered data its observed entries times k².
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from wsvd_cli.engine.source import Array, Rows
+from wsvd_cli.models.gaussian.products import column_dots, times, transposed_times
+
+
+@dataclass(frozen=True)
+class Block:
+    """The cells of a block that have something observed."""
+
+    used: Array  # which of the block's rows these are
+    values: Rows  # 0 where missing
+    group: Array | None  # None: each row is a group. Without an own part, a row of the background.
+    background: bool
+    own: Rows | None  # s², infinite where missing; or fixed weights if `variance` is None
+    variance: Array | None  # s² of each stored value; None where there are no standard errors
+    square: Array | None = None  # Σ_i x_ij², where the weights are fixed
+
+    def with_fixed_weights(self) -> "Block":
+        """Weights of 1 for observed and 0 for missing. The caller multiplies by 1/σ², gene by gene."""
+        own = self.own if self.variance is None else self.own_weights(np.ones(self.values.shape[1]))
+        if own is not None:
+            own = own.astype(self.values.dtype, copy=False)
+        wide = self.values.astype(np.float64, copy=False)
+        return replace(self, own=own, variance=None, square=column_dots(wide, wide))
+
+    def own_weights(self, sigma2: Array, of: Callable[[Array], Array] = np.asarray) -> Rows | None:
+        """The own part of `of(w)`, with w = 1/(s² + σ²)."""
+        if self.own is None or self.variance is None:
+            return self.own
+        if isinstance(self.own, np.ndarray):
+            return of(1 / (self.own + sigma2))
+        noise = sigma2[self.own.indices]
+        weights = of(1 / (self.own.data + noise))
+        return with_data(self.own, weights - of(1 / noise) if self.background else weights)
+
+    def weighed(self, sigma2: Array) -> "Weighed":
+        """The block under the weights that `sigma2` gives."""
+        own = self.own_weights(sigma2)
+        if self.variance is None:
+            return Weighed(self, self.values, own)
+        if isinstance(self.values, np.ndarray):
+            return Weighed(self, self.values * own, own)
+        data = self.values.data / (self.variance + sigma2[self.values.indices])
+        return Weighed(self, with_data(self.values, data), own)
+
+    def group_sizes(self, levels: int) -> Array:
+        """The number of rows in each group, given the number of rows of the background."""
+        if self.group is None:
+            return np.ones(self.values.shape[0])
+        return np.bincount(self.group, minlength=levels if self.own is None else self.own.shape[0])
+
+    def membership(self, groups: int) -> sparse.csr_array:
+        """Rows × groups, with a 1 for each row's group."""
+        n_rows = self.values.shape[0]
+        return sparse.csr_array((np.ones(n_rows), self.group, np.arange(n_rows + 1)), shape=(n_rows, groups))
+
+
+class Weighed(NamedTuple):
+    """A block with its weights applied."""
+
+    block: Block
+    values: Rows  # w·x
+    own: Rows | None
+
+    def squared(self, sigma2: Array) -> "Weighed":
+        """The same with w² for w. The block must have standard errors."""
+        block = self.block
+        if isinstance(self.values, np.ndarray):
+            return Weighed(block, self.values * self.own, np.square(self.own))
+        data = self.values.data / (block.variance + sigma2[self.values.indices])
+        return Weighed(block, with_data(self.values, data), block.own_weights(sigma2, np.square))
+
+    def square(self) -> Array:
+        """Σ_i w_ij x_ij²."""
+        block = self.block
+        return column_dots(self.values, block.values) if block.square is None else block.square
+
+    def over_genes(self, table: Array, background_sums: Array) -> Array:
+        """Σ_j w_ij table_j for each group, given that sum for each row of the background."""
+        if self.own is None:
+            return background_sums.copy()
+        sums = times(self.own, table)
+        if self.block.background:
+            sums += background_sums
+        return sums
+
+    def over_cells(self, table: Array, name: str) -> dict[str, Array]:
+        """Σ_i w_ij table_i in two parts, from the table's sums by group. `Background.total` joins them."""
+        if self.own is None:
+            return {f"{name} by level": table}
+        sums = {name: transposed_times(self.own, table)}
+        if self.block.background:
+            sums[f"{name} by level"] = table.sum(axis=0, keepdims=True)
+        return sums
+
+
+class Background(NamedTuple):
+    """The background's weights, levels × genes."""
+
+    weights: Array
+
+    def total(self, sums: dict[str, Array], name: str) -> Array:
+        """Σ_i w_ij table_i for each gene, from a sweep's sums of `Weighed.over_cells`."""
+        if f"{name} by level" not in sums:
+            return sums[name]
+        return self.weights.T @ sums[f"{name} by level"] + sums.get(name, 0)
+
+
+def with_data(matrix: sparse.csr_array, data: Array) -> sparse.csr_array:
+    """A sparse matrix with other values in the same places."""
+    return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)

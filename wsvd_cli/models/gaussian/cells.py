@@ -1,0 +1,135 @@
+"""The cell side of an iteration: each cell's posterior, and the sums that the genes need from it.
+
+A tilde marks the intercept as one more factor, placed last: ũ = (u, 1) and ṽ = (v, μ). With
+G̃_i = Σ_j w_ij E[ṽ_j ṽ_j'], cell i has precision A_i = G_i + c·I, and mean m_i = A_i⁻¹ b_i for
+b_i = Σ_j w_ij E[(x_ij − μ_j) v_j].
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from wsvd_cli.engine import cholesky
+from wsvd_cli.engine.source import Array
+from wsvd_cli.engine.sweep import Sums
+from wsvd_cli.models.gaussian.block import Block, Weighed
+from wsvd_cli.models.gaussian.products import add_outer, grouped_times, times, transposed_times
+
+# Picks the shortest solution of a singular system, as a cell with fewer values than factors has.
+_JITTER = 1 + 1e-11
+
+
+@dataclass(frozen=True)
+class Given:
+    """What a cell's posterior depends on. The tables include the gene factor, and set the precision."""
+
+    sigma2: Array
+    first: Array  # E ṽ_j
+    second: Array  # packed E[ṽ_j ṽ_j']; without rows if no block has weights of its own
+    background: Array  # G̃ for each row of the background
+    precision: float  # c
+    uncertain: bool  # whether the fit uses the posterior covariance A⁻¹, or the mean alone
+
+
+class Cells(NamedTuple):
+    """A block's posteriors."""
+
+    mean: Array  # rows × k
+    covariance: Array  # groups × T
+    objective: float  # Σ_i ½ b'm − ½ log |A| + Σ_j w x μ − ½ Σ_j w E μ²
+
+
+def posterior(weighed: Weighed, given: Given) -> Cells:
+    """Solve for every cell, with one factorisation for each group."""
+    block, k = weighed.block, given.first.shape[1] - 1
+    size = k * (k + 1) // 2
+    gram = weighed.over_genes(given.second, given.background)
+    sizes = block.group_sizes(len(given.background))
+    precision, on_diagonal = gram[:, :size], cholesky.diagonal(k)
+    precision[:, on_diagonal] = precision[:, on_diagonal] * _JITTER + given.precision
+    factors = cholesky.factor(precision)
+    product = times(weighed.values, given.first)
+    rhs = product[:, :k] - gram[slice(None) if block.group is None else block.group, size:-1]
+    covariance = cholesky.inverse(factors) if given.uncertain or block.group is not None else precision[:0]
+    if block.group is None:
+        mean = cholesky.solve(factors, rhs)
+    else:
+        mean = grouped_times(cholesky.unpack(covariance), block.group, np.ascontiguousarray(rhs))
+    objective = (rhs * mean).sum(dtype=float) / 2 + product[:, k].sum(dtype=float) - sizes @ gram[:, -1] / 2
+    if given.uncertain:
+        objective -= sizes @ cholesky.log_determinant(factors) / 2
+    return Cells(mean, covariance, objective)
+
+
+def score_block(block: Block, _: None, given: Given) -> tuple[None, Sums]:
+    """The posterior means alone."""
+    return None, {"mean": posterior(block.weighed(given.sigma2), given).mean}
+
+
+def learn_block(block: Block, before: Array | None, shared: tuple[Given, Array, Array]) -> tuple[Array, Sums]:
+    """The posterior means, and the sums for the gene side, before the gene factor.
+
+    The last two of `shared` take the new means and those `before` to common axes, to measure the change.
+    """
+    given, new_axes, old_axes = shared
+    weighed = block.weighed(given.sigma2)
+    cells = posterior(weighed, given)
+    mean = np.hstack([cells.mean, np.ones((len(cells.mean), 1), cells.mean.dtype)])
+    moments = _group_moments(block, mean, cells, given)
+    scores = cells.mean @ new_axes
+    sums = {
+        "objective": cells.objective,
+        "moment": moments.sum(axis=0, dtype=float),
+        "size": np.square(scores).sum(axis=0),
+        "moved": np.square(scores if before is None else scores - before @ old_axes).sum(axis=0),
+        "cross": transposed_times(weighed.values, mean),
+        "square": weighed.square(),
+        **weighed.over_cells(moments, "gram"),
+    }
+    if given.uncertain:
+        sums["evidence"] = _evidence(block, cells, len(given.background))
+    if block.variance is not None:
+        sums |= _noise_sums(weighed, given, mean, moments)
+    return cells.mean, sums
+
+
+def _group_moments(block: Block, mean: Array, cells: Cells, given: Given) -> Array:
+    """Packed Σ_i E[ũ_i ũ_i'] for each group."""
+    sizes = block.group_sizes(len(given.background))
+    moments = np.zeros((len(sizes), given.background.shape[1]), mean.dtype)
+    if given.uncertain:
+        np.multiply(cells.covariance, sizes[:, None].astype(mean.dtype), moments[:, : -mean.shape[1]])
+    add_outer(moments, np.arange(len(mean)) if block.group is None else block.group, mean)
+    return moments
+
+
+def _evidence(block: Block, cells: Cells, levels: int) -> Array:
+    """What the cells' terms of the objective would lose without each factor: Σ_i log prior(0)/posterior(0)."""
+    variance = cells.covariance[:, cholesky.diagonal(cells.mean.shape[1])]
+    variance = np.maximum(variance, np.finfo(variance.dtype).tiny)
+    by_cell = variance if block.group is None else variance[block.group]
+    return (
+        (cells.mean**2 / by_cell).sum(axis=0, dtype=float) + block.group_sizes(levels) @ np.log(variance)
+    ) / 2
+
+
+def _noise_sums(weighed: Weighed, given: Given, mean: Array, moments: Array) -> Sums:
+    """The own part of Σ log w, and for σ², Σ_i w_ij² E[(x_ij − ũ_i·ṽ_j)²] and Σ_i w_ij²."""
+    squared = weighed.squared(given.sigma2)
+    sums = squared.over_cells(moments, "w²")
+    cross = transposed_times(squared.values, mean)
+    sums["w² residual"] = squared.square() - 2 * np.einsum("ij,ij->i", cross, given.first)
+    if (gram := sums.pop("w²", None)) is not None:
+        sums["w² residual"] += packed_dots(gram, given.second)
+        sums["w²"] = gram[:, -1].copy()
+        logs = weighed.block.own_weights(given.sigma2, lambda weights: np.log(weights + (weights == 0)))
+        sums["log w"] = float((logs if isinstance(logs, np.ndarray) else logs.data).sum(dtype=float))
+    return sums
+
+
+def packed_dots(left: Array, right: Array) -> Array:
+    """trace(A B) for each pair of packed symmetric matrices."""
+    on_diagonal = cholesky.diagonal(cholesky.side(left))
+    whole = np.einsum("ij,ij->i", left, right)
+    return 2 * whole - np.einsum("ij,ij->i", left[:, on_diagonal], right[:, on_diagonal])

@@ -1,0 +1,155 @@
+"""One sweep over the cells, at given gene-side parameters."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wsvd_cli.engine import cholesky
+from wsvd_cli.engine.source import Array
+from wsvd_cli.engine.sweep import State, Sums
+from wsvd_cli.models.gaussian.cells import Given, learn_block, packed_dots
+from wsvd_cli.models.gaussian.problem import Problem
+
+# Residuals are found as differences of sums of squares. Above this ratio, single precision loses them.
+MAX_SINGLE_SIGNAL = 500
+
+
+@dataclass(frozen=True)
+class Genes:
+    """The gene side of the model: ṽ_j = (v_j, μ_j) and σ_j²."""
+
+    mean: Array  # genes × (k + 1)
+    sigma2: Array
+    covariance: Array | None = None  # packed, in the variational form
+
+    @property
+    def loadings(self) -> Array:
+        return self.mean[:, :-1]
+
+    def second_moments(self, dtype: type) -> Array:
+        """Packed E[ṽ_j ṽ_j']."""
+        second = cholesky.pack_outer(self.mean.astype(dtype))
+        if self.covariance is not None:
+            second += self.covariance
+        return second
+
+    def given(
+        self, factor: Array, background: Array, precision: float, uncertain: bool, dtype: type
+    ) -> Given:
+        """What the blocks need, from the gene factor and the background's weights."""
+        second = self.second_moments(dtype)
+        second *= factor[:, None].astype(dtype)
+        first = (self.mean * factor[:, None]).astype(dtype)
+        return Given(
+            self.sigma2.astype(dtype), first, second, background.astype(dtype) @ second, precision, uncertain
+        )
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What a sweep found. Sums for each gene are weighted by w_ij = 1/(s_ij² + σ_j²)."""
+
+    means: State  # each block's posterior means
+    objective: float  # everything but the gene side's prior
+    moment: Array  # Σ_i E[ũ_i ũ_i']
+    cross: Array  # Σ_i w_ij x_ij E ũ_i
+    own_gram: Array | None  # packed Σ_i w_ij E[ũ_i ũ_i'], the part beside the background, before the factor
+    level_moments: Array | None  # packed Σ_i E[ũ_i ũ_i'] for each row of the background
+    square: Array  # Σ_i w_ij x_ij²
+    weight: Array  # Σ_i w_ij
+    weight2: Array  # Σ_i w_ij²
+    residual2: Array  # Σ_i w_ij² E[(x_ij − ũ_i·ṽ_j)²]
+    evidence: Array | None
+    change: float
+    dtype: type
+
+
+def expect(
+    problem: Problem,
+    genes: Genes,
+    precision: float = 1.0,
+    uncertain: bool = True,
+    before: tuple[Genes, Expectation] | None = None,
+) -> Expectation:
+    """Give every cell its posterior under a N(0, I / precision) prior, and add up."""
+    dtype = problem.reading.dtype if before is None else before[1].dtype
+    found = _sweep(problem, genes, precision, uncertain, before, dtype)
+    if dtype == np.float32 and not (found.square < MAX_SINGLE_SIGNAL * problem.count).all():
+        return _sweep(problem, genes, precision, uncertain, before, np.float64)
+    return found
+
+
+def _sweep(
+    problem: Problem,
+    genes: Genes,
+    precision: float,
+    uncertain: bool,
+    before: tuple[Genes, Expectation] | None,
+    dtype: type,
+) -> Expectation:
+    factor, background = problem.gene_factor(genes.sigma2), problem.background(genes.sigma2).weights
+    given = genes.given(factor, background, precision, uncertain, dtype)
+    sent = given if problem.has_own else Given(**(vars(given) | {"second": given.second[:0]}))
+    new_axes, old_axes = _common_axes(genes, before)
+    state = None if before is None else before[1].means
+    shared = (sent, new_axes.astype(dtype), old_axes.astype(dtype))
+    means, sums = problem.runner.sweep(problem.blocks, learn_block, shared, state)
+
+    levels, own = sums.get("gram by level"), sums.get("gram")
+    weight = factor * (_last(own) + (0 if levels is None else levels[:, -1] @ background))
+    square, cross = factor * sums["square"], factor[:, None] * sums["cross"]
+    if problem.reading.weighted:
+        log_weight = sums.get("log w", 0) + problem.level_sizes @ np.log(background).sum(axis=1)
+        weight2 = sums.get("w²", 0) + problem.level_sizes @ background**2
+        residual2 = sums["w² residual"] + _background_dots(background**2, sums.get("w² by level"), given)
+    else:
+        log_weight, weight2 = problem.count @ np.log(factor), factor * weight
+        fitted = _background_dots(background, levels, given) + (
+            0 if own is None else packed_dots(own, given.second)
+        )
+        residual2 = factor * (square - 2 * np.einsum("ij,ij->i", cross, genes.mean) + fitted)
+    objective = sums["objective"] + (log_weight - square.sum() - problem.count.sum() * np.log(2 * np.pi)) / 2
+    return Expectation(
+        means=means,
+        objective=float(objective),
+        moment=cholesky.unpack(sums["moment"]),
+        cross=cross,
+        own_gram=None if own is None else own.astype(dtype, copy=False),
+        level_moments=levels,
+        square=square,
+        weight=weight,
+        weight2=weight2,
+        residual2=residual2,
+        evidence=sums.get("evidence"),
+        change=_change(sums, problem.shape[0]),
+        dtype=dtype,
+    )
+
+
+def _last(gram: Array | None) -> Array | float:
+    return 0 if gram is None else gram[:, -1]
+
+
+def _background_dots(weights: Array, level_moments: Array | None, given: Given) -> Array | float:
+    """Σ_levels weight_lj · trace(moment_l E[ṽ_j ṽ_j']), with the gene factor."""
+    if level_moments is None:
+        return 0
+    doubled = 2 * level_moments
+    doubled[:, cholesky.diagonal(cholesky.side(doubled))] /= 2
+    return np.einsum("lj,jl->j", weights, given.second @ doubled.T.astype(given.second.dtype))
+
+
+def _common_axes(genes: Genes, before: tuple[Genes, Expectation] | None) -> tuple[Array, Array]:
+    """Maps from the new and the old posterior means to the new fit's axes, in units of each gene's noise."""
+    k = genes.loadings.shape[1]
+    if before is None:
+        return np.eye(k), np.eye(k)
+    unit = np.sqrt(before[1].weight / before[1].moment[-1, -1])[:, None]
+    basis, triangle = np.linalg.qr(genes.loadings * unit)
+    return triangle.T, (before[0].loadings * unit).T @ basis
+
+
+def _change(sums: Sums, n_cells: int) -> float:
+    """How far the scores moved. Each axis counts by its standard deviation, so that none hides the rest."""
+    spread = np.sqrt(sums["size"] + 1e-6 * n_cells)
+    return float(np.sqrt((sums["moved"] / spread).sum() / spread.sum())) if len(spread) else 0.0

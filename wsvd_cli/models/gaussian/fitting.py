@@ -1,0 +1,136 @@
+"""The two fits, from the options to the result."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from wsvd_cli.engine.source import Array, RowSource
+from wsvd_cli.engine.sweep import Runner
+from wsvd_cli.errors import DataError
+from wsvd_cli.events import log, stage
+from wsvd_cli.models.gaussian.alternating import Point, Solver
+from wsvd_cli.models.gaussian.closed_form import closed_form
+from wsvd_cli.models.gaussian.em import check_em, fit_em
+from wsvd_cli.models.gaussian.expectation import Genes
+from wsvd_cli.models.gaussian.options import Options
+from wsvd_cli.models.gaussian.priors import Learned, Prior, Ridge
+from wsvd_cli.models.gaussian.problem import Problem, pose
+from wsvd_cli.models.gaussian.start import Null, first_guess, fit_null
+from wsvd_cli.models.gaussian.stored import Solution, as_fit, posterior_means
+from wsvd_cli.models.result import MAX_AUTO_RANK, MIN_AUTO_RANK, Fit
+from wsvd_cli.models.survey import Survey
+
+
+def fit_weighted(
+    runner: Runner,
+    source: RowSource,
+    survey: Survey,
+    options: Options,
+    eligible: Array | None = None,
+    errors: RowSource | None = None,
+) -> Fit:
+    """Weighted SVD of the genes marked in `eligible`. `Fit.model` is "wsvd"."""
+    sources = [source] if errors is None else [source, errors]
+    with stage("prepare"):
+        problem = pose(runner, sources, survey, options, eligible, weighted_model=True)
+        if options.solver == "em":
+            check_em(options, problem.shape[1])
+        rank = _starting_rank(problem, options)
+        null = fit_null(problem, options)
+    if options.penalty is None and options.solver == "als":
+        with stage("fit"):
+            return as_fit("wsvd", problem, null, _variational(problem, null, rank, options), options.center)
+    if options.penalty is None:
+        log.info("--solver em cannot estimate the penalty, so it has none. --penalty sets one.")
+    prior = Ridge(options.penalty or 0.0, over_sigma2=not (problem.reading.weighted or null.noise.per_gene))
+    start = _chosen_rank(problem, null, rank, options) if options.rank is None else None
+    with stage("fit"):
+        if options.solver == "em":
+            rank = rank if start is None else start.loadings.shape[1]
+            genes, factors, trace = fit_em(problem, null, rank, prior, options)
+            solution = Solution(genes, prior, factors, trace)
+        else:
+            start = start or first_guess(problem, null, rank, options, generous=False)
+            solution = _climb(Solver(problem, null.noise, options), _balanced(start, problem.shape[0]), prior)
+        return as_fit("wsvd", problem, null, solution, options.center)
+
+
+def fit_ppca(
+    runner: Runner, source: RowSource, survey: Survey, options: Options, eligible: Array | None = None
+) -> Fit:
+    """Probabilistic PCA of the genes marked in `eligible`. `Fit.model` is "ppca"."""
+    options = replace(options, sigma2=None, penalty=None, center=True, noise="common")
+    with stage("prepare"):
+        problem = pose(runner, [source], survey, options, eligible, weighted_model=False)
+        rank = _starting_rank(problem, options)
+        null = fit_null(problem, options)
+    start = _chosen_rank(problem, null, rank, options) if options.rank is None and problem.has_own else None
+    with stage("fit"):
+        if problem.has_own:
+            start = start or first_guess(problem, null, rank, options, generous=False)
+            solution = _climb(Solver(problem, null.noise, options), start, Prior())
+        else:
+            genes, trace, supported = closed_form(problem, null, rank, options, choose=options.rank is None)
+            if options.rank is None:
+                _report_support(supported, genes.loadings.shape[1])
+            solution = Solution(genes, Prior(), posterior_means(problem, genes, 1.0), trace)
+        return as_fit("ppca", problem, null, solution, center=True)
+
+
+def _starting_rank(problem: Problem, options: Options) -> int:
+    """The rank asked for, or the most that `auto` may keep. Also declares the memory for it."""
+    n_cells, n_genes = problem.shape
+    most = min(n_cells, n_genes)
+    if n_cells < 2:
+        raise DataError("Only one cell has observed values, and a fit needs at least two.")
+    if options.rank is not None and options.rank > most:
+        raise DataError(
+            f"A rank of {options.rank} is more than {n_cells:,} cells × {n_genes:,} genes can hold. "
+            f"Ask for at most {most}."
+        )
+    rank = options.rank or min(MAX_AUTO_RANK, max(most - 1, min(most, MIN_AUTO_RANK)))
+    longest = max(stop - start for start, stop in problem.blocks.spans)
+    size, packed = np.dtype(problem.reading.dtype).itemsize, (rank + 1) * (rank + 2) // 2
+    # Scores: two iterations, and the result. Genes: the Krylov basis, or covariances and Gram matrices.
+    per_gene = max(200 * (rank + 16), (4 + 4 * problem.has_own) * size * packed)
+    per_thread = size * (8 * longest * rank + problem.has_own * packed * (4 * longest + 2 * n_genes))
+    problem.runner.require(n_cells * rank * (2 * size + 12) + n_genes * per_gene, per_thread)
+    return rank
+
+
+def _climb(solver: Solver, genes: Genes, prior: Prior) -> Solution:
+    point, trace = solver.run(genes, prior)
+    _report_point(point)
+    factors = np.concatenate(solver.problem.runner.gather(point.found.means))
+    return Solution(point.genes, point.prior, factors, trace)
+
+
+def _variational(problem: Problem, null: Null, rank: int, options: Options) -> Solution:
+    genes = first_guess(problem, null, rank, options, generous=True)
+    guess = null.noise.variance / null.noise.variance.mean() if null.noise.per_gene else None
+    prior = Learned(np.ones(rank), np.ones(problem.shape[1]) if guess is None else guess, guess)
+    return _climb(Solver(problem, null.noise, options, prune=options.rank is None), genes, prior)
+
+
+def _chosen_rank(problem: Problem, null: Null, most: int, options: Options) -> Genes:
+    """The loadings that the variational form keeps, as a start for another form."""
+    with stage("choose the rank"):
+        return replace(_variational(problem, null, most, options).genes, covariance=None)
+
+
+def _balanced(genes: Genes, n_cells: int) -> Genes:
+    """From E[uu'] = I to U'U = V'V, where the ridge penalty is least."""
+    power = np.maximum(np.square(genes.loadings).sum(axis=0), np.finfo(float).tiny * n_cells)
+    return replace(genes, mean=genes.mean * np.append((n_cells / power) ** 0.25, 1))
+
+
+def _report_point(point: Point) -> None:
+    if point.support is not None:
+        _report_support(int((point.support > 0).sum()), point.rank)
+
+
+def _report_support(supported: int, rank: int) -> None:
+    if supported == 0:
+        log.warning("Found no structure beyond noise: the %d components mean nothing.", rank)
+    elif supported < rank:
+        log.info("The data support %d of the %d components; the others are mostly noise.", supported, rank)

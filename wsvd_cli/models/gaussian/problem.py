@@ -1,0 +1,166 @@
+"""The data of a fit: the transform and the genes chosen, and the blocks loaded."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wsvd_cli.engine.source import Array, RowSource
+from wsvd_cli.engine.sweep import Blocks, Runner, Sums
+from wsvd_cli.errors import DataError, EntryError, UsageError
+from wsvd_cli.events import log
+from wsvd_cli.models.gaussian import counts
+from wsvd_cli.models.gaussian.block import Background, Block
+from wsvd_cli.models.gaussian.census import Census, take_census
+from wsvd_cli.models.gaussian.options import Options
+from wsvd_cli.models.gaussian.reading import Reading
+from wsvd_cli.models.genes import variable_genes
+from wsvd_cli.models.survey import Survey
+
+VARIABLE_GENES = 2000
+_SINGLE_ABOVE = 500_000  # entries; a smaller fit is quick in double precision
+_SINGLE_RANGE = (1e-4, 1e4)  # of values and errors, whose fourth powers must not overflow
+_SINGLE_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A matrix made ready for sweeps."""
+
+    runner: Runner
+    sources: list[RowSource]
+    reading: Reading
+    blocks: Blocks
+    cells_used: Array
+    count: Array  # the number of observed values of each gene
+    variance: Array  # the background's s², levels × genes; no rows if no block stands on it
+    level_sizes: Array  # the number of cells on each of those rows
+    has_own: bool  # whether some block has weights of its own
+    error_variance: float  # a typical s²
+    left_out: dict[str, int]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of cells and genes in the fit."""
+        return int(self.cells_used.sum()), len(self.reading.columns)
+
+    def gene_factor(self, sigma2: Array) -> Array:
+        """What the blocks' weights must be multiplied by."""
+        return np.ones_like(sigma2) if self.reading.weighted else 1 / sigma2
+
+    def background(self, sigma2: Array) -> Background:
+        """The background's weights, before `gene_factor`."""
+        weighted = self.reading.weighted
+        return Background(1 / (self.variance + sigma2) if weighted else np.ones_like(self.variance))
+
+
+def pose(
+    runner: Runner,
+    sources: list[RowSource],
+    survey: Survey,
+    options: Options,
+    eligible: Array | None,
+    *,
+    weighted_model: bool,
+) -> Problem:
+    """Decide how to read the matrix, and load it. `sources` is the matrix, and perhaps its errors."""
+    eligible = np.ones(sources[0].shape[1], bool) if eligible is None else eligible
+    given = len(sources) > 1
+    raw = survey.is_counts and not options.zeros_missing
+    logged = options.transform == "log" or (options.transform == "auto" and raw and not given)
+    if logged and given:
+        raise UsageError("Standard errors would not hold after --transform log. Use --transform none.")
+    check_values(survey, logged)
+    reading = Reading(np.flatnonzero(eligible), options.zeros_missing)
+    if logged:
+        reading = _for_counts(reading, survey, options, eligible, poisson=raw and weighted_model)
+    left_out = {"genes not among the variable ones": int(eligible.sum()) - len(reading.columns)}
+    census = None if logged and raw else take_census(runner, sources, reading)
+    if census is not None:
+        left_out["genes with nothing observed"] = int((~census.observed).sum())
+        reading = _after_census(reading, census, options.center)
+    if options.sigma2 == 0 and weighted_model and census is not None and census.exact:
+        raise UsageError(
+            "With --sigma2 0, every observed value needs a standard error above 0. "
+            "Give a larger --sigma2, or leave it to be estimated."
+        )
+    if len(reading.columns) == 0:
+        raise DataError("No value of the matrix is observed, so there is nothing to fit.")
+    if _single_precision_will_do(sources[0].shape[0], reading, census, options):
+        reading = replace(reading, dtype=np.float32)
+    problem = load(runner, sources, reading)
+    left_out["cells with nothing observed"] = int((~problem.cells_used).sum())
+    left_out = {reason: count for reason, count in left_out.items() if count}
+    typical = census.error_variance if census is not None else float(np.median(problem.variance))
+    return replace(problem, left_out=left_out, error_variance=typical)
+
+
+def load(runner: Runner, sources: list[RowSource], reading: Reading) -> Problem:
+    """Read the blocks, and count what they hold."""
+    blocks = runner.load(sources, reading.block)
+    variance = np.zeros((1, len(reading.columns))) if reading.poisson is None else reading.poisson
+    _, sums = runner.sweep(blocks, _count_block, len(variance))
+    count = Background(np.ones_like(variance)).total(sums, "count")[:, 0]
+    level_sizes = sums["count by level"][:, 0] if "count by level" in sums else np.zeros(0)
+    used = np.concatenate(sums["used"])
+    variance = variance[: len(level_sizes)]
+    return Problem(
+        runner, sources, reading, blocks, used, count, variance, level_sizes, "count" in sums, 0, {}
+    )
+
+
+def check_values(survey: Survey, logged: bool) -> None:
+    """Refuse the values that no Gaussian fit can take."""
+    if entry := survey.infinite:
+        problem = "Values must be finite; leave one empty (NaN) to mark it as missing."
+    elif logged and (entry := survey.negative):
+        problem = "The log transform is for counts; fit other values with --transform none."
+    else:
+        return
+    raise EntryError(f"Cell {{cell}}, gene {{gene}} holds {entry.value:g}. {problem}", entry.cell, entry.gene)
+
+
+def _for_counts(
+    reading: Reading, survey: Survey, options: Options, eligible: Array, poisson: bool
+) -> Reading:
+    wanted = VARIABLE_GENES if options.genes is None else options.genes
+    columns = np.flatnonzero(variable_genes(survey, wanted if isinstance(wanted, int) else None, eligible))
+    if len(columns) == 0:
+        raise DataError("Every count is 0, so there is nothing to fit.")
+    totals = np.where(eligible, survey.gene_total, 0)
+    expected = totals / survey.cell_total.sum() * np.median(survey.cell_total[survey.cell_total > 0])
+    log.info(
+        "Treating the values as raw counts: normalised by depth and logged, %s genes%s. "
+        "--transform none fits them as they are.",
+        f"{len(columns):,}",
+        ", with standard errors from Poisson noise" if poisson else "",
+    )
+    variance = counts.poisson_variance(expected[columns]) if poisson else None
+    return replace(reading, columns=columns, depth=counts.Depth(expected), poisson=variance, weighted=poisson)
+
+
+def _after_census(reading: Reading, census: Census, center: bool) -> Reading:
+    shift = census.centre[census.observed] if center and census.centre is not None else None
+    columns = reading.columns[census.observed]
+    return replace(reading, columns=columns, shift=shift, weighted=census.error_variance > 0)
+
+
+def _single_precision_will_do(
+    n_cells: int, reading: Reading, census: Census | None, options: Options
+) -> bool:
+    """Without a penalty systems can be singular, and weights over a background cancel against it."""
+    small = n_cells * len(reading.columns) < _SINGLE_ABOVE
+    if small or options.tol < _SINGLE_TOLERANCE or options.penalty == 0:
+        return False
+    if census is None:
+        return True
+    scales = np.append(census.spread, np.sqrt(census.error_variance))
+    in_range = (scales == 0) | ((scales > _SINGLE_RANGE[0]) & (scales < _SINGLE_RANGE[1]))
+    return bool(in_range.all()) and not (reading.weighted and census.centre is None)
+
+
+def _count_block(block: Block, _: None, levels: int) -> tuple[None, Sums]:
+    dtype = block.values.dtype
+    present = block.own_weights(np.ones(block.values.shape[1], dtype), np.sign)
+    weighed = block.weighed(np.ones(block.values.shape[1], dtype))._replace(own=present)
+    sizes = block.group_sizes(levels)[:, None].astype(dtype)
+    return None, {"used": [block.used], **weighed.over_cells(sizes, "count")}
