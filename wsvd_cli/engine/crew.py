@@ -11,9 +11,9 @@ from typing import Any
 
 from distributed import Client, Future
 
-from wsvd_cli import __version__
 from wsvd_cli.engine.shard import Message, deliver, open_shard
 from wsvd_cli.errors import WsvdError
+from wsvd_cli.version import __version__
 
 PATIENCE = 120.0  # seconds to wait for a cluster that has no worker
 _GRACE = 5.0  # seconds to wait for a lost worker to restart, before another takes on its shard as well
