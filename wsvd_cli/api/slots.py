@@ -56,6 +56,10 @@ class Slots:
     def imputed_sd(self) -> str:
         return f"{self.imputed}_sd"
 
+    @property
+    def imputed_genes(self) -> Slot:
+        return ("var", self.imputed)
+
     def named(self, name: str) -> str:
         """The name of one of this fit's columns, layers or arrays."""
         return f"{self.key or 'wsvd'}_{name}"
@@ -95,6 +99,14 @@ def fit_values(dataset: Dataset, fit: Fit, key: str | None, provenance: dict[str
     }
     values[slots.record] = (values[slots.pca] if key else {}) | _new_record(fit) | provenance
     return values
+
+
+def earlier_imputation(dataset: Dataset, slots: Slots, layer: str | None) -> list[Slot]:
+    """What would no longer describe the imputed layer once that is replaced, except the input `layer`."""
+    if not _holds(dataset, ("layers", slots.imputed)):
+        return []
+    earlier = (("layers", slots.imputed_sd), slots.imputed_genes)
+    return [slot for slot in earlier if _holds(dataset, slot) and slot != ("layers", layer)]
 
 
 def stored_keys(dataset: Dataset) -> list[str | None]:
@@ -182,10 +194,11 @@ def _main_slots(slots: Slots) -> set[Slot]:
 
 def _record(dataset: Dataset, slots: Slots) -> dict[str, Any]:
     """The record of a fit in these slots, or an empty dict."""
-    record = dataset.get(slots.record) if _holds(dataset, slots.record) else None
-    is_ours = isinstance(record, dict) and {"format_version", "model", "per_gene"} <= record.keys()
+    record: Any = dataset.get(slots.record) if _holds(dataset, slots.record) else None
+    if not isinstance(record, dict) or not {"format_version", "model", "per_gene"} <= record.keys():
+        return {}
     # uns["wsvd"] may also be the merged record of a fit whose key is "wsvd".
-    return record if is_ours and ("variance" in record) == (slots.key is not None) else {}
+    return record if ("variance" in record) == (slots.key is not None) else {}
 
 
 def _is_whole(dataset: Dataset, slots: Slots) -> bool:

@@ -2,19 +2,29 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import Field, fields
+from dataclasses import Field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from wsvd_cli.errors import UsageError, suggestion
-from wsvd_cli.settings.commands import PYTHON_ONLY, About, Common, Impute, PoissonFit, Project, Report
+from wsvd_cli.settings.commands import (
+    PYTHON_ONLY,
+    SECTIONS,
+    About,
+    Common,
+    Impute,
+    PoissonFit,
+    Project,
+    Report,
+)
 
 Settings = TypeVar("Settings", bound=Common)
 
 
 def declared(group: type) -> list[tuple[Field[Any], About]]:
-    """The settings in a dataclass, in order."""
-    return [(field, field.metadata["about"]) for field in fields(group) if field.init]
+    """The settings in a dataclass, in the order that help shows them."""
+    settings = [(field, field.metadata["about"]) for field in fields(group) if field.init]
+    return sorted(settings, key=lambda pair: (*SECTIONS, PYTHON_ONLY).index(pair[1].section))
 
 
 def setting_names(group: type) -> list[str]:
@@ -38,6 +48,13 @@ def resolve(command: type[Settings], given: Mapping[str, Any]) -> Settings:
     settings = command(**chosen)
     settings.given = frozenset(chosen)
     return settings
+
+
+def amended(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """A copy with other defaults, which remembers what the user gave."""
+    result = replace(settings, **changes)
+    result.given = settings.given
+    return result
 
 
 def _read(value: Any, about: About, place: str) -> Any:

@@ -1,0 +1,193 @@
+"""Turn obs columns into the count model's size factors, batches and covariates, and check them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from wsvd_cli.engine.source import Array
+from wsvd_cli.errors import DataError, suggestion
+from wsvd_cli.io.dataset import Categories, Dataset
+from wsvd_cli.models.counts import Design
+from wsvd_cli.settings.commands import CountData
+
+MAX_COVARIATE_TERMS = 100
+_UNEXPLAINED = 1e-8  # a covariate with less of its variance left than this is confounded
+
+
+def build_design(
+    dataset: Dataset, settings: CountData, has_counts: Array, fitted_levels: Mapping[str, Any] | None = None
+) -> tuple[Design, dict[str, Array]]:
+    """The design, and the levels of each categorical covariate, keyed by its position.
+
+    Give the `fitted_levels` of a stored fit to encode covariates as it did. Without them the design is
+    about to be fitted, and is checked for confounding among the cells that have counts.
+    """
+    batch = _batches(dataset, settings.batch) if settings.batch else None
+    terms: dict[str, Array] = {}
+    owners: list[str] = []
+    levels: dict[str, Array] = {}
+    for position, name in enumerate(settings.covariate):
+        column = _column(dataset, name, "--covariate")
+        if fitted_levels is not None:
+            column = _as_fitted(dataset, name, column, fitted_levels.get(str(position)))
+        elif isinstance(column, Categories):
+            column = _levels_in_use(column, has_counts)
+        if isinstance(column, Categories):
+            levels[str(position)] = column.levels
+        added = _terms(name, column, MAX_COVARIATE_TERMS - len(terms))
+        terms |= added
+        owners += [name] * len(added)
+    covariates = np.stack(list(terms.values()), axis=1, dtype=np.float64) if terms else None
+    if fitted_levels is None:
+        _check_identifiable(settings.batch, batch, owners, covariates, has_counts)
+    design = Design(
+        size_factors=_size_factors(dataset, settings.size_factors, has_counts)
+        if settings.size_factors
+        else None,
+        covariates=covariates,
+        covariate_names=list(terms),
+        **({"batch": batch.codes, "batch_levels": batch.levels} if batch else {}),
+    )
+    return design, levels
+
+
+def _column(dataset: Dataset, name: str, flag: str) -> Array | Categories:
+    """An obs column that exists and has a value for every cell."""
+    if name not in dataset.keys("obs"):
+        raise DataError(
+            f"{dataset.name} has no obs column {name!r} for {flag}. {suggestion(name, dataset.keys('obs'))}"
+        )
+    column = dataset.column("obs", name)
+    missing = column.codes < 0 if isinstance(column, Categories) else ~np.isfinite(column)
+    if missing.any():
+        raise DataError(
+            f"Column {name!r} of {dataset.name} is missing or infinite for {missing.sum():,} of the cells, "
+            f"first {_cell(dataset, missing)}. Fill it in, or remove those cells."
+        )
+    return column
+
+
+def _cell(dataset: Dataset, marked: Array) -> str:
+    return repr(str(dataset.labels("obs")[marked.argmax()]))
+
+
+def _size_factors(dataset: Dataset, name: str, has_counts: Array) -> Array:
+    column = _column(dataset, name, "--size-factors")
+    if isinstance(column, Categories):
+        raise DataError(f"Column {name!r} of {dataset.name} holds text, but size factors must be numbers.")
+    if (bad := (column <= 0) & has_counts).any():
+        raise DataError(
+            f"Column {name!r} of {dataset.name} is {column[bad.argmax()]:g} for cell {_cell(dataset, bad)}. "
+            "Size factors must be positive, and not on the log scale."
+        )
+    return column.astype(np.float64)
+
+
+def _batches(dataset: Dataset, name: str) -> Categories:
+    column = _column(dataset, name, "--batch")
+    if isinstance(column, Categories):
+        return _levels_in_use(column, slice(None))
+    if np.any(column % 1):
+        raise DataError(f"Column {name!r} holds measurements, not batch labels. Give it as --covariate.")
+    return _as_labels(column)
+
+
+def _as_labels(column: Array) -> Categories:
+    """Whole numbers or booleans as labels, spelled the same whatever their dtype."""
+    levels, codes = np.unique(column, return_inverse=True)
+    return Categories(codes, (levels if levels.dtype == bool else levels.astype(np.int64)).astype(str))
+
+
+def _levels_in_use(column: Categories, cells: Array | slice) -> Categories:
+    """Drop the levels that none of `cells` has, as subsetting leaves them. Other cells get any level."""
+    in_use = np.bincount(column.codes[cells], minlength=len(column.levels)) > 0
+    return Categories(np.maximum(np.cumsum(in_use) - 1, 0)[column.codes], column.levels[in_use])
+
+
+def _as_fitted(dataset: Dataset, name: str, column: Array | Categories, levels: Any) -> Array | Categories:
+    """A covariate with the type and levels that it had in the fit."""
+    if isinstance(column, Categories) == (levels is None):
+        was, now = ("numeric", "categorical") if levels is None else ("categorical", "numeric")
+        raise DataError(f"Column {name!r} of {dataset.name} is {now}, but was {was} in the fit. Convert it.")
+    if not isinstance(column, Categories):
+        return column
+    position = {str(level): code for code, level in enumerate(levels)}
+    codes = np.array([position.get(str(level), -1) for level in column.levels])[column.codes]
+    if (unseen := codes < 0).any():
+        raise DataError(
+            f"Column {name!r} of {dataset.name} holds {str(column.levels[column.codes[unseen.argmax()]])!r}, "
+            "which the fit never saw. Fit such a column as --batch, which allows new levels."
+        )
+    return Categories(codes, np.asarray(levels, str))
+
+
+def _terms(name: str, column: Array | Categories, room: int) -> dict[str, Array]:
+    """A numeric covariate itself, or an indicator for each level after the first."""
+    count = len(column.levels) - 1 if isinstance(column, Categories) else 1
+    if count > room:
+        raise DataError(
+            f"Covariate {name!r} needs {count:,} terms, and all covariates together may have "
+            f"{MAX_COVARIATE_TERMS}. Give a column with many levels as --batch."
+        )
+    if count < 1:
+        raise _constant(name)
+    if not isinstance(column, Categories):
+        return {name: column}
+    return {f"{name}={level}": column.codes == code for code, level in enumerate(column.levels) if code}
+
+
+def _constant(name: str) -> DataError:
+    return DataError(f"Covariate {name!r} is the same for every cell. Leave it out.")
+
+
+def _check_identifiable(
+    batch_name: str | None,
+    batch: Categories | None,
+    owners: list[str],
+    covariates: Array | None,
+    cells: Array,
+) -> None:
+    """Refuse a covariate term that is a linear function of the batches and the terms before it.
+
+    Batches are projected out by subtracting their means, so the cost does not grow with their number.
+    """
+    if batch and len(batch.levels) > max(cells.size / 2, 2):
+        raise DataError(
+            f"Column {batch_name!r} has {len(batch.levels):,} labels for {cells.size:,} cells, so batches "
+            "would explain nearly everything. Choose a column that groups the cells."
+        )
+    if covariates is None or not cells.any():
+        return
+    terms = covariates[cells]
+    if (flat := np.ptp(terms, axis=0) == 0).any():
+        raise _constant(owners[flat.argmax()])
+    terms -= terms.mean(axis=0)
+    terms /= np.linalg.norm(terms, axis=0)
+    if found := _first_dependent(terms.T @ terms):
+        raise _confounded([owners[term] for term in found])
+    if batch:
+        codes = batch.codes[cells]
+        sizes = np.maximum(np.bincount(codes), 1)
+        for term in terms.T:
+            term -= (np.bincount(codes, term) / sizes)[codes]
+        if found := _first_dependent(terms.T @ terms):
+            raise _confounded([*(owners[term] for term in found), str(batch_name)])
+
+
+def _first_dependent(gram: Array) -> list[int]:
+    """The first term that earlier ones determine, followed by those; empty if there is none."""
+    for term in range(len(gram)):
+        weights = np.linalg.solve(gram[:term, :term], gram[:term, term])
+        if gram[term, term] - weights @ gram[:term, term] < _UNEXPLAINED:
+            return [term, *np.flatnonzero(np.abs(weights) > np.sqrt(_UNEXPLAINED))]
+    return []
+
+
+def _confounded(columns: list[str]) -> DataError:
+    first, *others = map(repr, dict.fromkeys(columns))
+    rest = " and ".join(others) or "the batch, which is the same column"
+    return DataError(
+        f"Covariate {first} is confounded with {rest}, "
+        f"so their effects cannot be told apart. Leave out --covariate {columns[0]}."
+    )

@@ -1,0 +1,73 @@
+"""Match cells and genes by name: between two data sets, or to a user's list."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import product
+from os.path import isfile
+from pathlib import Path
+
+import numpy as np
+
+from wsvd_cli.engine.source import Array
+from wsvd_cli.errors import DataError, UsageError, suggestion
+from wsvd_cli.io.dataset import Dataset
+
+
+def positions(wanted: Array, available: Array) -> Array:
+    """Where each wanted name stands among the available, or -1.
+
+    A repeated name could mean either place, so it matches only if the two lists are the same.
+    """
+    if np.array_equal(wanted, available):
+        return np.arange(len(wanted))
+    names, choices = wanted.tolist(), available.tolist()
+    repeated = {name for side in (names, choices) for name, count in Counter(side).items() if count > 1}
+    place = {name: at for at, name in enumerate(choices) if name and name not in repeated}
+    return np.array([place.get(name, -1) for name in names], np.int64)
+
+
+def match_genes(query: Dataset, reference: Dataset) -> Array:
+    """The reference gene of each query gene, or -1, by whichever names or IDs match the most."""
+    pairs = list(product(_aliases(query), _aliases(reference)))
+    if pairs:
+        return max((positions(*pair) for pair in pairs), key=lambda found: np.count_nonzero(found >= 0))
+    if np.array_equal(query.labels("var"), reference.labels("var")):
+        return np.arange(query.shape[1])
+    unnamed = reference if _aliases(query) else query
+    raise DataError(f"The genes of {unnamed.name} are only numbered, so they cannot be matched. Name them.")
+
+
+def find_genes(dataset: Dataset, listed: Sequence[str]) -> Array:
+    """The sorted positions of all the genes that `--only` names."""
+    aliases = dataset.gene_aliases()
+    known = {name for alias in aliases for name in alias.tolist()}
+    names = [name for item in listed for name in ([item] if item in known else _expand(item))]
+    if not names:
+        raise UsageError("--only names no genes.")
+    if unknown := [name for name in names if name not in known]:
+        others = f", nor {len(unknown) - 1:,} more of those in --only" if len(unknown) > 1 else ""
+        raise DataError(
+            f"{dataset.name} has no gene {unknown[0]!r}{others}. "
+            f"{suggestion(unknown[0], dataset.labels('var').tolist())}"
+        )
+    wanted = set(names)
+    return np.flatnonzero(np.any([[name in wanted for name in alias.tolist()] for alias in aliases], axis=0))
+
+
+def _expand(item: str) -> list[str]:
+    """The lines of a file, or the names between commas."""
+    is_file = isfile(item)  # noqa: PTH113  (Path.is_file raises on a list too long to be a file name)
+    parts = Path(item).read_text("utf-8-sig", "replace").splitlines() if is_file else item.split(",")
+    return [part.strip() for part in parts if part.strip()]
+
+
+def _aliases(dataset: Dataset) -> list[Array]:
+    """Each way of naming the genes, except by row number, with Ensembl IDs also without their versions."""
+    numbers = np.arange(dataset.shape[1]).astype(str)
+    aliases = [alias for alias in dataset.gene_aliases() if not np.array_equal(alias, numbers)]
+    versioned = [alias for alias in aliases if any(_unversioned(name) != name for name in alias.tolist())]
+    return aliases + [np.array([_unversioned(name) for name in alias.tolist()]) for alias in versioned]
+
+
+def _unversioned(name: str) -> str:
+    return name.partition(".")[0] if name.startswith("ENS") else name
