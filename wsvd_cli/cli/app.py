@@ -1,0 +1,153 @@
+"""The commands. Each imports what it needs only when it runs, so that `--help` is instant."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wsvd_cli.cli.binding import SectionedCommand, command
+from wsvd_cli.settings.commands import Export, Impute, PoissonFit, Ppca, Project, Report, WeightedFit
+from wsvd_cli.version import __version__
+
+_MATRIX = "INPUT: An h5ad, zarr or 10x h5 file, an mtx folder, or a table."
+_FITTED = "FITTED.h5ad: The output of poisson-fit, fit, ppca, impute or project."
+_ANNOTATED = "OUT.h5ad: Where to write the input with the results added."
+
+app = typer.Typer(
+    help="Low-rank models of single-cell matrices, in place of normalise, log and PCA.",
+    epilog="Start with: wsvd poisson-fit counts.h5ad -o fitted.h5ad",
+    no_args_is_help=True,
+    subcommand_metavar="COMMAND [ARGS]...",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version and exit.")] = False,
+    # Typer's own help flag loads pydantic on the way to a command, which doubles the time of its --help.
+    help: Annotated[bool, typer.Option("-h", "--help", help="Show this message and exit.")] = False,
+) -> None:
+    if version or help:
+        typer.echo(__version__ if version else context.get_help())
+        raise typer.Exit
+
+
+@command(
+    app, PoissonFit, reads=_MATRIX, writes=_ANNOTATED, example="wsvd poisson-fit counts.h5ad -o fitted.h5ad"
+)
+def poisson_fit(source: Path, output: Path, settings: PoissonFit) -> None:
+    """Embed raw counts with a low-rank count model.
+
+    Takes the place of normalise, log, variable genes, scale and PCA. The scores go in obsm["X_pca"].
+    """
+    from wsvd_cli.api import files, fitting
+
+    files.annotate_file(fitting.poisson_fit, source, output, settings)
+
+
+@command(
+    app,
+    WeightedFit,
+    reads=_MATRIX,
+    writes=_ANNOTATED,
+    example="wsvd fit effects.csv --se effects_se.csv -o fitted.h5ad",
+)
+def fit(source: Path, output: Path, settings: WeightedFit) -> None:
+    """Weighted SVD of values with known standard errors.
+
+    An infinite or empty standard error marks a missing value. With none given, this is softImpute.
+    """
+    from wsvd_cli.api import files, fitting
+
+    files.annotate_file(fitting.weighted_fit, source, output, settings)
+
+
+@command(app, Ppca, reads=_MATRIX, writes=_ANNOTATED, example="wsvd ppca proteins.csv -k 5 -o fitted.h5ad")
+def ppca(source: Path, output: Path, settings: Ppca) -> None:
+    """Probabilistic PCA of values that may be missing."""
+    from wsvd_cli.api import files, fitting
+
+    files.annotate_file(fitting.ppca, source, output, settings)
+
+
+@command(
+    app,
+    Impute,
+    reads=_MATRIX,
+    writes="OUT: An h5ad file, which gains the layer imputed, or a .csv or .tsv table, gzipped or not.",
+    example="wsvd impute proteins.csv --sd -o filled.csv",
+)
+def impute(source: Path, output: Path, settings: Impute) -> None:
+    """Denoise counts, or fill in missing values.
+
+    Uses the fit that the input holds. Without one, or with settings that differ from its own, fits first.
+    """
+    from wsvd_cli.api import files
+
+    files.impute_file(source, output, settings)
+
+
+@command(
+    app,
+    Project,
+    reads=_MATRIX,
+    writes=_ANNOTATED,
+    example="wsvd project new.h5ad --reference fitted.h5ad -o projected.h5ad",
+)
+def project(source: Path, output: Path, settings: Project) -> None:
+    """Score new cells against a fitted reference.
+
+    Genes are matched by name or ID. Columns and layers that are not named are those of the reference.
+    """
+    from wsvd_cli.api import files, projecting
+
+    files.annotate_file(projecting.project, source, output, settings)
+
+
+@command(
+    app,
+    Report,
+    reads=_FITTED,
+    writes="REPORT.html: Where to write the page, which needs no other file.",
+    example="wsvd report fitted.h5ad --color label -o report.html",
+)
+def report(source: Path, output: Path, settings: Report) -> None:
+    """Plots to judge a fit by, as one HTML page."""
+    from wsvd_cli.api import files, job
+    from wsvd_cli.report import write_report
+
+    files.check_destination(output, ".html", ".htm")
+    with job.open_data(source, settings, output) as dataset:
+        write_report(dataset, output, settings.color, settings.key)
+
+
+@command(
+    app,
+    Export,
+    reads=_FITTED,
+    writes="DIR: The folder for the tables. It is made if need be.",
+    example="wsvd export fitted.h5ad -o tables",
+)
+def export(source: Path, output: Path, settings: Export) -> None:
+    """Scores, loadings and traces as CSV."""
+    from wsvd_cli.api import exporting, job
+
+    with job.open_data(source, settings, output) as dataset:
+        exporting.export(dataset, output, settings.key)
+
+
+@app.command("compile", cls=SectionedCommand, epilog="wsvd compile")
+def compile_kernels() -> None:
+    """Compile the kernels now, as when building an image.
+
+    Otherwise the first run of each command takes some seconds longer, and in a read-only container
+    every run does.
+    """
+    from wsvd_cli.cli.compiling import compile_everything
+
+    compile_everything()

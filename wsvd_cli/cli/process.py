@@ -1,0 +1,77 @@
+"""The one way from errors and signals to exit codes."""
+
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from wsvd_cli.errors import BudgetError, WsvdError
+
+INTERRUPTED = 130
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit code."""
+    with _signals_unwind() as received:
+        try:
+            from wsvd_cli.cli.app import app
+
+            app(arguments, prog_name="wsvd")
+        except SystemExit as stop:  # how Typer ends, after a usage error, Ctrl-C or success
+            code, message = int(stop.code or 0), ""
+        except (Exception, KeyboardInterrupt) as error:
+            code, message = _explain(error)
+        if code and received:  # a library may have turned the interruption into an error of its own
+            code, message = INTERRUPTED, "Interrupted."
+        if message:
+            with suppress(OSError):
+                print(message, file=sys.stderr)
+    return code
+
+
+def _explain(error: BaseException) -> tuple[int, str]:
+    if os.environ.get("WSVD_DEBUG"):
+        traceback.print_exception(error)
+    match error:
+        case WsvdError():
+            return error.exit_code, f"Error: {error}"
+        case MemoryError():
+            return BudgetError.exit_code, "Error: Out of memory. Give the job more, or set a lower --memory."
+        case OSError(filename=str(name), strerror=str(cause)):
+            return 1, f"Error: {name}: {cause}."
+    return 1, (
+        f"Error: wsvd failed unexpectedly ({type(error).__name__}: {error}). "
+        "Please report this, with what it prints when WSVD_DEBUG=1 is set."
+    )
+
+
+@contextmanager
+def _signals_unwind() -> Iterator[list[int]]:
+    """Turn each signal to stop into KeyboardInterrupt, so that temporary files are removed."""
+    received: list[int] = []
+
+    def interrupt(number: int, _: Any) -> None:
+        received.append(number)
+        if not isinstance(sys.exception(), KeyboardInterrupt):  # a second one must not cut cleanup short
+            raise KeyboardInterrupt
+
+    def resend(unraisable: Any) -> None:
+        """Python drops an exception raised inside a finaliser or a C callback, so send the signal again."""
+        if received and unraisable.exc_type is KeyboardInterrupt:
+            threading.Timer(0.01, os.kill, (os.getpid(), received[-1])).start()
+        else:
+            sys.__unraisablehook__(unraisable)
+
+    with ExitStack() as stack:
+        stack.callback(setattr, sys, "unraisablehook", sys.unraisablehook)
+        sys.unraisablehook = resend
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                stack.callback(signal.signal, number, signal.signal(number, interrupt))
+        yield received
