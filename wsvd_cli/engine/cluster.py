@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import cloudpickle
@@ -28,7 +28,7 @@ from wsvd_cli.engine.spool import Spool
 from wsvd_cli.engine.sweep import Blocks, Runner, State, Sums, Work
 from wsvd_cli.engine.threads import ThreadRunner
 from wsvd_cli.errors import UsageError, WsvdError
-from wsvd_cli.events import log
+from wsvd_cli.events import log, note
 
 CONNECT_SECONDS = 10.0
 _MOST_LOSSES = 3  # of one shard, during one call
@@ -43,7 +43,9 @@ def open_cluster(scheduler: str | Client, local: ThreadRunner) -> Iterator["Clus
         callers = ThreadPoolExecutor(len(crew.seats))
         stack.callback(callers.shutdown, wait=False, cancel_futures=True)
         log.info("Running on %d Dask workers, with %d threads in all.", len(crew.seats), sum(crew.threads))
-        yield ClusterRunner(crew, callers, stack.enter_context(local))
+        runner = ClusterRunner(crew, callers, stack.enter_context(local))
+        yield runner
+        note("cluster", worker_threads=crew.threads, bytes_by_sweep=asdict(runner.traffic))
 
 
 def _connect(address: str) -> Client:
@@ -144,6 +146,7 @@ class ClusterRunner(Runner):
         return self._local.map(function, items)
 
     def require(self, held: int, per_thread: int = 0) -> None:
+        self._local.require(0, per_thread)
         shares = [(threads / sum(self._crew.threads),) for threads in self._crew.threads]
         # Kept live, so that it is repeated on a worker that takes over.
         self._reservation, _ = self._step("reserve", (held, per_thread), shares)
