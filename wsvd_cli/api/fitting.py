@@ -82,7 +82,7 @@ def ppca(job: Job, settings: Ppca) -> Annotations:
 def fit_model(job: Job, matrix: Matrix, settings: Fitting, model: str) -> tuple[Fitted, dict[Slot, Any]]:
     """Fit `model`, whose settings must be among `settings`. Returns the fit and the slots that store it."""
     check_key(job.dataset, settings.key_added)
-    provenance: dict[str, Any] = {"params": storable(settings, MODEL_SETTINGS[model])}
+    provenance: dict[str, Any] = {"params": storable(settings, MODEL_SETTINGS[model]), "raw_counts": matrix.survey.is_counts}
     arguments = (job.runner, matrix.source, matrix.survey)
     if model == "poisson":
         count_settings = cast(CountModel, settings)
