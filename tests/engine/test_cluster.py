@@ -69,7 +69,7 @@ def test_errors_keep_their_kind_and_leave_the_runner_usable(client, source):
             remote.sweep(remote.load([source], as_given), fail, EntryError("cell {cell}, gene {gene}", 3, 4))
         with pytest.raises(BudgetError, match=r"--memory-limit of about \d+\.\dGB"):
             remote.require(10**14)
-        with pytest.raises(DataError, match=r"worker at tcp://127.* cannot read.*absent\.npy.*same paths"):
+        with pytest.raises(DataError, match=r"worker at tcp://127.*absent\.npy.*same paths"):
             remote.load([NpyRows(source.path.with_name("absent.npy"), source.shape)], as_given)
 
 

@@ -9,6 +9,7 @@ shard is rebuilt on another worker by repeating the steps that its live values c
 
 import io
 import itertools
+import logging
 import pickle
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,6 +21,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 from distributed import Client
+from distributed.utils import silence_logging_cmgr
 
 from wsvd_cli.engine.crew import Crew, WorkerLost
 from wsvd_cli.engine.shard import Message
@@ -38,7 +40,10 @@ _MOST_LOSSES = 3  # of one shard, during one call
 def open_cluster(scheduler: str | Client, local: ThreadRunner) -> Iterator["ClusterRunner"]:
     """A runner on the cluster at an address, or on that of a Client, which is left open."""
     with ExitStack() as stack:
-        crew = Crew(stack.enter_context(_connect(scheduler)) if isinstance(scheduler, str) else scheduler)
+        if isinstance(scheduler, str):
+            stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # we word its failures ourselves
+            scheduler = stack.enter_context(_connect(scheduler))
+        crew = Crew(scheduler)
         stack.callback(crew.dismiss)
         callers = ThreadPoolExecutor(len(crew.seats))
         stack.callback(callers.shutdown, wait=False, cancel_futures=True)
@@ -228,6 +233,8 @@ class ClusterRunner(Runner):
                     self._rebuild(shard)
                 return self._send(shard, message, set(self._live))
             except WorkerLost:
+                if self._crew.dismissed:  # the job was interrupted
+                    raise
                 log.warning("Lost the Dask worker at %s; redoing its share.", self._crew.seats[shard].address)
         raise WsvdError(
             f"Dask workers were lost {_MOST_LOSSES + 1} times running on the same cells. Their logs give the "

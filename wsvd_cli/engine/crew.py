@@ -11,7 +11,7 @@ from typing import Any
 
 from distributed import Client, Future
 
-from wsvd_cli.engine.shard import Message, deliver, open_shard
+from wsvd_cli.engine.shard import Anchor, Message, deliver
 from wsvd_cli.errors import WsvdError
 from wsvd_cli.version import __version__
 
@@ -39,6 +39,7 @@ class Crew:
         self._client = client
         self._where = client.scheduler.address
         self._lock = threading.Lock()
+        self.dismissed = False
         workers = self._wait_for_workers(lambda address: True, PATIENCE)
         self.threads = list(workers.values())
         self.seats = [Seat(address) for address in workers]
@@ -69,7 +70,8 @@ class Crew:
             self.seats[shard] = Seat(min(workers, key=lambda at: (at == lost.address, taken.count(at))))
 
     def dismiss(self) -> None:
-        """Free what the workers hold."""
+        """Free what the workers hold. Calls that are still under way will fail."""
+        self.dismissed = True
         for seat in self.seats:
             if seat.anchor is not None:
                 seat.anchor.release()
@@ -85,7 +87,7 @@ class Crew:
                 f"The Dask worker at {seat.address} needs wsvd-cli {__version__}, and has {has}. "
                 "Start the scheduler and the workers from the same environment as this command."
             )
-        anchor = self._client.submit(open_shard, seat.name, key=seat.name, workers=at)
+        anchor = self._client.submit(Anchor, seat.name, key=seat.name, workers=at)
         while seat.address in self._workers():
             with suppress(TimeoutError):
                 if error := anchor.exception(timeout=1):

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from distributed import get_worker
 
@@ -84,7 +84,7 @@ class Shard(ThreadRunner):
                 source.read(spans[0][0], spans[0][0] + 1)
             except (OSError, WsvdError) as error:
                 raise DataError(
-                    f"The Dask worker at {self._address} cannot read the data: {str(error).rstrip('.')}. "
+                    f"On the Dask worker at {self._address}: {str(error).rstrip('.')}. "
                     "The input and the --scratch folder must be at the same paths on every machine."
                 ) from error
         return Blocks(spans, self._handles(sources, spans, prepare, keep)), None
@@ -127,12 +127,15 @@ class _Stream:
     results: Iterator[Sums] | None = None
 
 
-def open_shard(name: str) -> object:
-    """A Dask task. The shard lives as long as Dask holds the result, which cannot be spilled or moved."""
-    _shards[name] = Shard().__enter__()
-    anchor = threading.Lock()
-    weakref.finalize(anchor, lambda: _shards.pop(name).__exit__())
-    return anchor
+class Anchor:
+    """Made by a Dask task. It opens a shard, which lives for as long as Dask holds this result."""
+
+    def __init__(self, name: str) -> None:
+        _shards[name] = Shard().__enter__()
+        weakref.finalize(self, lambda: _shards.pop(name).__exit__())
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a wsvd shard cannot be spilled or moved")
 
 
 async def deliver(name: str, message: Message, keep: set[int]) -> bytes:
