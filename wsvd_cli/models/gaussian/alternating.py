@@ -17,6 +17,7 @@ from wsvd_cli.models.result import MIN_AUTO_RANK
 
 _GENES_AT_ONCE = 512
 _MAX_MOMENTUM = 0.9
+_STIRRING = 1.5  # a ratio from one iteration to the next
 _GRACE = 3  # a factor stays while this many more gains like its last would earn its place
 
 
@@ -33,6 +34,7 @@ class Point:
     run: int = 0  # iterations since momentum last failed
     support: Array | None = None  # of each factor, in the variational form
     doomed: Array | None = None  # the factors that will not earn their place
+    faint: float = 0.0  # the size of the factors that are smaller than the noise
 
     @property
     def sigma2(self) -> float:
@@ -98,7 +100,29 @@ class Solver:
         )
         weights_moved = np.sqrt(np.mean(np.square((sigma2 - old.sigma2) * new.weight / self.problem.count)))
         change = 1.0 if len(kept) < point.rank else max(new.change, float(weights_moved))
-        return _with_support(Point(genes, prior, new, objective, change, plain, run), point, kept)
+        return self._judged(Point(genes, prior, new, objective, change, plain, run), point, kept)
+
+    def _judged(self, point: Point, before: Point, kept: Array) -> Point:
+        """Find the factors to drop, and hold off convergence while any factor's fate is open.
+
+        While σ² is far too large, real factors beneath it shrink to almost nothing. They grow back when it
+        has fallen, but take some iterations to show in the scores or the objective.
+        """
+        if not point.prior.uncertain_cells:
+            return point
+        sizes = point.found.weight @ point.genes.loadings**2
+        faint = float(sizes[sizes < sum(self.problem.shape)].sum())
+        stirring = faint > _STIRRING * before.faint + 1e-20 and point.rank == before.rank
+        point = replace(point, faint=faint, change=max(point.change, float(stirring)))
+        if not isinstance(point.prior, Learned):
+            return point
+        support = point.prior.support(point.genes, point.found)
+        if self.prune and point.rank > MIN_AUTO_RANK and (support < 0).any():
+            point = replace(point, change=max(point.change, 1.0))
+        if before.support is None or stirring or before.sigma2 > _STIRRING * point.sigma2:
+            return replace(point, support=support)
+        hope = support + _GRACE * np.maximum(support - before.support[kept], 0)
+        return replace(point, support=support, doomed=hope < 0)
 
     def _kept(self, point: Point, retries: int) -> Array:
         """Dropping one factor without support cannot lower the objective; dropping several might."""
@@ -167,13 +191,3 @@ def _transformed(packed: Array, matrix: Array) -> Array:
     """M A M' for each packed A."""
     matrix = matrix.astype(packed.dtype)
     return cholesky.pack(matrix @ cholesky.unpack(packed) @ matrix.T)
-
-
-def _with_support(point: Point, before: Point, kept: Array) -> Point:
-    if not isinstance(point.prior, Learned):
-        return point
-    support = point.prior.support(point.genes, point.found)
-    if before.support is None:
-        return replace(point, support=support)
-    hope = support + _GRACE * np.maximum(support - before.support[kept], 0)
-    return replace(point, support=support, doomed=hope < 0)

@@ -17,7 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from wsvd_cli.engine.source import Array, Rows
-from wsvd_cli.models.gaussian.products import column_dots, times, transposed_times
+from wsvd_cli.models.gaussian.products import times, transposed_times, weigh_stored
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,12 @@ class Block:
         own = self.own if self.variance is None else self.own_weights(np.ones(self.values.shape[1]))
         if own is not None:
             own = own.astype(self.values.dtype, copy=False)
-        wide = self.values.astype(np.float64, copy=False)
-        return replace(self, own=own, variance=None, square=column_dots(wide, wide))
+        x = self.values
+        if isinstance(x, np.ndarray):
+            square = np.einsum("ij,ij->j", x, x, dtype=np.float64)
+        else:
+            square = weigh_stored(x, x.data, np.zeros_like(x.data), np.ones(x.shape[1], x.dtype))[1]
+        return replace(self, own=own, variance=None, square=square)
 
     def own_weights(self, sigma2: Array, of: Callable[[Array], Array] = np.asarray) -> Rows | None:
         """The own part of `of(w)`, with w = 1/(s² + σ²)."""
@@ -52,13 +56,19 @@ class Block:
 
     def weighed(self, sigma2: Array) -> "Weighed":
         """The block under the weights that `sigma2` gives."""
+        if self.square is not None:
+            return Weighed(self, self.values, self.own, self.square)
         own = self.own_weights(sigma2)
-        if self.variance is None:
-            return Weighed(self, self.values, own)
-        if isinstance(self.values, np.ndarray):
-            return Weighed(self, self.values * own, own)
-        data = self.values.data / (self.variance + sigma2[self.values.indices])
-        return Weighed(self, with_data(self.values, data), own)
+        return self.reweighed(self.values, sigma2, own, own)
+
+    def reweighed(self, values: Rows, sigma2: Array, weights: Rows | None, own: Rows | None) -> "Weighed":
+        """`values` times w, beside `own`. A dense block takes w from `weights`."""
+        if isinstance(values, np.ndarray):
+            product = values * weights
+            return Weighed(self, product, own, np.einsum("ij,ij->j", product, self.values))
+        assert self.variance is not None
+        data, square = weigh_stored(self.values, values.data, self.variance, sigma2)
+        return Weighed(self, with_data(values, data), own, square)
 
     def group_sizes(self, levels: int) -> Array:
         """The number of rows in each group, given the number of rows of the background."""
@@ -78,19 +88,13 @@ class Weighed(NamedTuple):
     block: Block
     values: Rows  # w·x
     own: Rows | None
+    square: Array  # Σ_i w_ij x_ij²
 
     def squared(self, sigma2: Array) -> "Weighed":
         """The same with w² for w. The block must have standard errors."""
-        block = self.block
-        if isinstance(self.values, np.ndarray):
-            return Weighed(block, self.values * self.own, np.square(self.own))
-        data = self.values.data / (block.variance + sigma2[self.values.indices])
-        return Weighed(block, with_data(self.values, data), block.own_weights(sigma2, np.square))
-
-    def square(self) -> Array:
-        """Σ_i w_ij x_ij²."""
-        block = self.block
-        return column_dots(self.values, block.values) if block.square is None else block.square
+        dense = isinstance(self.own, np.ndarray)
+        own = np.square(self.own) if dense else self.block.own_weights(sigma2, np.square)
+        return self.block.reweighed(self.values, sigma2, self.own, own)
 
     def over_genes(self, table: Array, background_sums: Array) -> Array:
         """Σ_j w_ij table_j for each group, given that sum for each row of the background."""

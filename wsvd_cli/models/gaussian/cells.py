@@ -84,7 +84,7 @@ def learn_block(block: Block, before: Array | None, shared: tuple[Given, Array, 
         "size": np.square(scores).sum(axis=0),
         "moved": np.square(scores if before is None else scores - before @ old_axes).sum(axis=0),
         "cross": transposed_times(weighed.values, mean),
-        "square": weighed.square(),
+        "square": weighed.square,
         **weighed.over_cells(moments, "gram"),
     }
     if given.uncertain:
@@ -119,7 +119,7 @@ def _noise_sums(weighed: Weighed, given: Given, mean: Array, moments: Array) -> 
     squared = weighed.squared(given.sigma2)
     sums = squared.over_cells(moments, "w²")
     cross = transposed_times(squared.values, mean)
-    sums["w² residual"] = squared.square() - 2 * np.einsum("ij,ij->i", cross, given.first)
+    sums["w² residual"] = squared.square - 2 * np.einsum("ij,ij->i", cross, given.first)
     if (gram := sums.pop("w²", None)) is not None:
         sums["w² residual"] += packed_dots(gram, given.second)
         sums["w²"] = gram[:, -1].copy()

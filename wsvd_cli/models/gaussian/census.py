@@ -64,7 +64,7 @@ def _count_block(data: tuple[Rows, Rows | None], _: None, reading: Reading) -> t
     return None, {
         "negative": [None if errors is None else _first_negative(reading.select(errors))],
         "total": transposed_times(weighed.values, np.ones((block.values.shape[0], 1)))[:, 0],
-        "square": weighed.square(),
+        "square": weighed.square,
         "log variance": log_variance,
         "inexact": len(inexact),
         "exact": int(block.variance is None or block.background or (variance == 0).any()),

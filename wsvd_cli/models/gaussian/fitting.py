@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from wsvd_cli.engine.loop import Trace
 from wsvd_cli.engine.source import Array, RowSource
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError
@@ -19,6 +20,8 @@ from wsvd_cli.models.gaussian.start import Null, first_guess, fit_null
 from wsvd_cli.models.gaussian.stored import Solution, as_fit, posterior_means
 from wsvd_cli.models.result import MAX_AUTO_RANK, MIN_AUTO_RANK, Fit
 from wsvd_cli.models.survey import Survey
+
+_SPARE_FACTORS = 6
 
 
 def fit_weighted(
@@ -50,8 +53,10 @@ def fit_weighted(
             genes, factors, trace = fit_em(problem, null, rank, prior, options)
             solution = Solution(genes, prior, factors, trace)
         else:
-            start = start or first_guess(problem, null, rank, options, generous=False)
-            solution = _climb(Solver(problem, null.noise, options), _balanced(start, problem.shape[0]), prior)
+            start = _balanced(
+                start or first_guess(problem, null, rank, options).closed_form(), problem.shape[0]
+            )
+            solution = _solution(problem, *Solver(problem, null.noise, options).run(start, prior))
         return as_fit("wsvd", problem, null, solution, options.center)
 
 
@@ -67,8 +72,8 @@ def fit_ppca(
     start = _chosen_rank(problem, null, rank, options) if options.rank is None and problem.has_own else None
     with stage("fit"):
         if problem.has_own:
-            start = start or first_guess(problem, null, rank, options, generous=False)
-            solution = _climb(Solver(problem, null.noise, options), start, Prior())
+            start = start or first_guess(problem, null, rank, options).closed_form()
+            solution = _solution(problem, *Solver(problem, null.noise, options).run(start, Prior()))
         else:
             genes, trace, supported = closed_form(problem, null, rank, options, choose=options.rank is None)
             if options.rank is None:
@@ -88,7 +93,7 @@ def _starting_rank(problem: Problem, options: Options) -> int:
             f"A rank of {options.rank} is more than {n_cells:,} cells × {n_genes:,} genes can hold. "
             f"Ask for at most {most}."
         )
-    rank = options.rank or min(MAX_AUTO_RANK, max(most - 1, min(most, MIN_AUTO_RANK)))
+    rank = options.rank or min(MAX_AUTO_RANK, max(min(n_cells - 2, n_genes - 1), min(most, MIN_AUTO_RANK)))
     longest = max(stop - start for start, stop in problem.blocks.spans)
     size, packed = np.dtype(problem.reading.dtype).itemsize, (rank + 1) * (rank + 2) // 2
     # Scores: two iterations, and the result. Genes: the Krylov basis, or covariances and Gram matrices.
@@ -98,18 +103,24 @@ def _starting_rank(problem: Problem, options: Options) -> int:
     return rank
 
 
-def _climb(solver: Solver, genes: Genes, prior: Prior) -> Solution:
-    point, trace = solver.run(genes, prior)
-    _report_point(point)
-    factors = np.concatenate(solver.problem.runner.gather(point.found.means))
+def _solution(problem: Problem, point: Point, trace: Trace) -> Solution:
+    factors = np.concatenate(problem.runner.gather(point.found.means))
     return Solution(point.genes, point.prior, factors, trace)
 
 
 def _variational(problem: Problem, null: Null, rank: int, options: Options) -> Solution:
-    genes = first_guess(problem, null, rank, options, generous=True)
+    """For `auto`, begin with some more factors than stand out, and with `rank` if nearly all of those stay."""
+    start = first_guess(problem, null, rank, options)
     guess = null.noise.variance / null.noise.variance.mean() if null.noise.per_gene else None
-    prior = Learned(np.ones(rank), np.ones(problem.shape[1]) if guess is None else guess, guess)
-    return _climb(Solver(problem, null.noise, options, prune=options.rank is None), genes, prior)
+    solver = Solver(problem, null.noise, options, prune=options.rank is None)
+    for tried in (options.rank or min(rank, start.clear * 5 // 4 + _SPARE_FACTORS), rank):
+        prior = Learned(np.ones(tried), np.ones(problem.shape[1]) if guess is None else guess, guess)
+        point, trace = solver.run(start.shrunk(tried), prior)
+        if tried == rank or point.rank < tried - 1:
+            break
+    assert point.support is not None
+    _report_support(int((point.support > 0).sum()), point.rank)
+    return _solution(problem, point, trace)
 
 
 def _chosen_rank(problem: Problem, null: Null, most: int, options: Options) -> Genes:
@@ -122,11 +133,6 @@ def _balanced(genes: Genes, n_cells: int) -> Genes:
     """From E[uu'] = I to U'U = V'V, where the ridge penalty is least."""
     power = np.maximum(np.square(genes.loadings).sum(axis=0), np.finfo(float).tiny * n_cells)
     return replace(genes, mean=genes.mean * np.append((n_cells / power) ** 0.25, 1))
-
-
-def _report_point(point: Point) -> None:
-    if point.support is not None:
-        _report_support(int((point.support > 0).sum()), point.rank)
 
 
 def _report_support(supported: int, rank: int) -> None:

@@ -9,7 +9,7 @@ from wsvd_cli.engine.sweep import Blocks, Runner, Sums
 from wsvd_cli.errors import DataError, EntryError, UsageError
 from wsvd_cli.events import log
 from wsvd_cli.models.gaussian import counts
-from wsvd_cli.models.gaussian.block import Background, Block
+from wsvd_cli.models.gaussian.block import Background, Block, Weighed
 from wsvd_cli.models.gaussian.census import Census, take_census
 from wsvd_cli.models.gaussian.options import Options
 from wsvd_cli.models.gaussian.reading import Reading
@@ -159,8 +159,7 @@ def _single_precision_will_do(
 
 
 def _count_block(block: Block, _: None, levels: int) -> tuple[None, Sums]:
-    dtype = block.values.dtype
-    present = block.own_weights(np.ones(block.values.shape[1], dtype), np.sign)
-    weighed = block.weighed(np.ones(block.values.shape[1], dtype))._replace(own=present)
-    sizes = block.group_sizes(levels)[:, None].astype(dtype)
-    return None, {"used": [block.used], **weighed.over_cells(sizes, "count")}
+    ones = np.ones(block.values.shape[1], block.values.dtype)
+    present = Weighed(block, block.values, block.own_weights(ones, np.sign), ones)
+    sizes = block.group_sizes(levels)[:, None].astype(ones.dtype)
+    return None, {"used": [block.used], **present.over_cells(sizes, "count")}

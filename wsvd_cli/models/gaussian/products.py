@@ -1,34 +1,43 @@
 """Products of a block's rows, dense or sparse, with narrow dense tables. The table sets the precision."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+from scipy import sparse
 
 from wsvd_cli.engine.jit import kernel
 from wsvd_cli.engine.source import Array, Rows
+
+# Sparse products take a table in strips of this many bytes a row, so that a strip stays in the cache.
+_STRIP_BYTES = 128
+_PARTIAL_SUMS = 8  # so that an addition need not wait for the one before
 
 
 def times(rows: Rows, table: Array) -> Array:
     """rows @ table."""
     if isinstance(rows, np.ndarray):
         return rows.astype(table.dtype, copy=False) @ table
-    out = np.zeros((rows.shape[0], table.shape[1]), table.dtype)
-    _gather(*_arguments(rows, table), out)
-    return out
+    return _by_strips(_gather, rows, table, rows.shape[0], spare=_PARTIAL_SUMS)
 
 
 def transposed_times(rows: Rows, table: Array) -> Array:
     """rows.T @ table."""
     if isinstance(rows, np.ndarray):
         return rows.astype(table.dtype, copy=False).T @ table
-    out = np.zeros((rows.shape[1], table.shape[1]), table.dtype)
-    _scatter(*_arguments(rows, table), out)
-    return out
+    return _by_strips(_scatter, rows, table, rows.shape[1])
 
 
-def column_dots(left: Rows, right: Rows) -> Array:
-    """Σ_i left_ij right_ij, for two matrices with the same stored entries."""
-    if isinstance(left, np.ndarray):
-        return np.einsum("ij,ij->j", left, right)
-    return np.bincount(left.indices, left.data * right.data, left.shape[1])
+def weigh_stored(
+    values: sparse.csr_array, weighed: Array, variance: Array, sigma2: Array
+) -> tuple[Array, Array]:
+    """z = weighed / (s² + σ²) for each stored entry, and Σ_i z_ij x_ij for each column."""
+    x, weighed, variance = (np.require(part, sigma2.dtype, "CW") for part in (values.data, weighed, variance))
+    result, totals = np.empty_like(x), np.zeros(values.shape[1])
+    _weigh(_columns(values), x, weighed, variance, np.require(sigma2, requirements="CW"), result, totals)
+    return result, totals
 
 
 def grouped_times(matrices: Array, group: Array, vectors: Array) -> Array:
@@ -38,43 +47,86 @@ def grouped_times(matrices: Array, group: Array, vectors: Array) -> Array:
     return out
 
 
-def add_outer(packed: Array, group: Array, vectors: Array) -> None:
-    """Add the packed outer product of vectors[i] with itself to packed[group[i]], for each i."""
-    _add_outer(packed, group, vectors)
+def _columns(rows: sparse.csr_array) -> Array:
+    return np.require(rows.indices, np.int32, "CW").view(np.uint32)
 
 
-def _arguments(rows: Rows, table: Array) -> tuple[Array, ...]:
-    assert not isinstance(rows, np.ndarray)
+def _by_strips(product: Any, rows: sparse.csr_array, table: Array, n_out: int, spare: int = 0) -> Array:
+    offsets, values = np.require(rows.indptr, np.int64, "CW"), np.require(rows.data, table.dtype, "CW")
+    columns, width = _columns(rows), _STRIP_BYTES // table.itemsize
+    out = np.empty((n_out, table.shape[1]), table.dtype)
+    strip, result = _strip(len(table), table.dtype), _strip(n_out + spare, table.dtype)
+    for first in range(0, table.shape[1], width):
+        part = table[:, first : first + width]
+        strip[:, : part.shape[1]] = part
+        result[:] = 0
+        product(offsets, columns, values, strip, result)
+        out[:, first : first + width] = result[:n_out, : part.shape[1]]
+    return out
+
+
+def _strip(n_rows: int, dtype: np.dtype) -> Array:
+    """Zeros, with each row on whole cache lines."""
+    memory = np.zeros((n_rows + 1) * _STRIP_BYTES, np.uint8)
+    start = -memory.ctypes.data % _STRIP_BYTES
     return (
-        np.require(rows.indptr, np.int64, "CW").view(np.uint64),
-        np.require(rows.indices, np.int32, "CW").view(np.uint32),
-        np.require(rows.data, table.dtype, "CW"),
-        np.require(table, requirements="CW"),
+        memory[start : start + n_rows * _STRIP_BYTES].view(dtype).reshape(-1, _STRIP_BYTES // dtype.itemsize)
     )
+
+
+@intrinsic
+def _add_row(_: Any, target: Any, to: Any, factor: Any, source: Any, row: Any) -> Any:
+    """target[to] += factor · source[row] for two strips, as one vector operation.
+
+    Written as a loop, a row this short takes longer to set up than to add.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        width = _STRIP_BYTES * 8 // target.dtype.bitwidth
+        vector, size = ir.VectorType(args[2].type, width), target.dtype.bitwidth // 8
+
+        def address(array: int, index: int) -> Any:
+            data = context.make_array(signature.args[array])(context, builder, args[array]).data
+            return builder.gep(builder.bitcast(data, vector.as_pointer()), [args[index]])
+
+        first = builder.insert_element(vector(ir.Undefined), args[2], ir.IntType(32)(0))
+        factors = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), width)(None))
+        product = builder.fmul(factors, builder.load(address(3, 4), align=size), flags=["contract"])
+        total = builder.fadd(builder.load(address(0, 1), align=size), product, flags=["contract"])
+        builder.store(total, address(0, 1), align=size)
+        return context.get_dummy_value()
+
+    return types.void(target, types.intp, target.dtype, source, types.intp), generate
 
 
 @kernel
 def _gather(offsets: Array, columns: Array, values: Array, table: Array, out: Array) -> None:
-    for row in range(len(out)):
-        first, last = np.int64(offsets[row]), np.int64(offsets[row + 1])
-        for at in range(first, last - 3, 4):
-            a, b, c, d = columns[at], columns[at + 1], columns[at + 2], columns[at + 3]
-            p, q, r, s = values[at], values[at + 1], values[at + 2], values[at + 3]
-            for n in range(out.shape[1]):
-                out[row, n] += p * table[a, n] + q * table[b, n] + r * table[c, n] + s * table[d, n]
-        for at in range(last - (last - first) % 4, last):
-            column, value = columns[at], values[at]
-            for n in range(out.shape[1]):
-                out[row, n] += value * table[column, n]
+    """The partial sums are the rows of `out` after the last of the result."""
+    n_rows = len(offsets) - 1
+    for row in range(n_rows):
+        for at in range(offsets[row], offsets[row + 1]):
+            place = np.uint64(at)
+            _add_row(out, n_rows + (at & (_PARTIAL_SUMS - 1)), values[place], table, columns[place])
+        for part in range(n_rows, n_rows + _PARTIAL_SUMS):
+            _add_row(out, row, 1.0, out, part)
+            _add_row(out, part, -1.0, out, part)
 
 
 @kernel
 def _scatter(offsets: Array, columns: Array, values: Array, table: Array, out: Array) -> None:
     for row in range(len(table)):
-        for at in range(offsets[row], offsets[row + 1]):
-            column, value = columns[at], values[at]
-            for n in range(out.shape[1]):
-                out[column, n] += value * table[row, n]
+        for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            _add_row(out, columns[at], values[at], table, row)
+
+
+@kernel
+def _weigh(
+    columns: Array, x: Array, weighed: Array, variance: Array, sigma2: Array, result: Array, totals: Array
+) -> None:
+    for at in range(len(x)):
+        result[at] = weighed[at] / (variance[at] + sigma2[columns[at]])
+    for at in range(len(x)):
+        totals[columns[at]] += result[at] * x[at]
 
 
 @kernel
@@ -88,7 +140,8 @@ def _grouped_times(matrices: Array, group: Array, vectors: Array, out: Array) ->
 
 
 @kernel
-def _add_outer(packed: Array, group: Array, vectors: Array) -> None:
+def add_outer(packed: Array, group: Array, vectors: Array) -> None:
+    """Add the packed outer product of vectors[i] with itself to packed[group[i]], for each i."""
     for row in range(len(vectors)):
         total = packed[group[row]]
         for i in range(vectors.shape[1]):

@@ -58,21 +58,50 @@ def fit_null(problem: Problem, options: Options) -> Null:
     return Null(centre, variance, noise, sigma2, weight, weight * variance / sigma2)
 
 
-def first_guess(problem: Problem, null: Null, rank: int, options: Options, *, generous: bool) -> Genes:
-    """`rank` factors from a few passes. With `generous`, some of them are expected to be noise."""
-    n_cells, n_genes = problem.shape
+@dataclass(frozen=True)
+class Guess:
+    """The leading directions of the mean-filled data."""
+
+    problem: Problem
+    null: Null
+    options: Options
+    directions: Array  # genes × k, on the scale of the data
+    values: Array  # their variances, where the null model's noise has 1
+    level: float  # the mean variance in the directions that do not stand out
+    clear: int  # how many stand out from the noise
+
+    def closed_form(self) -> Genes:
+        """W = U(Λ − σ²I)^½."""
+        return self._genes(self.values - self.level, self.level)
+
+    def shrunk(self, rank: int) -> Genes:
+        """The first `rank` factors without the noise that sampling adds to them, as the variational form has it.
+
+        With few cells that is most of a weak factor, and left in, it would pass for structure.
+        """
+        n_cells, n_genes = self.problem.shape
+        level = self.level * n_cells / max(n_cells - self.clear - self.options.center, 1)
+        return self._genes(self.values[:rank] - level * (1 + n_genes / n_cells), level)
+
+    def _genes(self, signal: Array, level: float) -> Genes:
+        n_cells, n_genes = self.problem.shape
+        signal = np.maximum(signal, 0.1 * level * np.sqrt(n_genes / n_cells))
+        sigma2 = self.null.sigma2 * np.clip(level, 0.1 if self.problem.reading.weighted else 0, 1)
+        if self.options.sigma2 is not None:
+            sigma2 = np.full(n_genes, float(self.options.sigma2))
+        loadings = self.directions[:, : len(signal)] * np.sqrt(signal)
+        return Genes(np.column_stack([loadings, self.null.centre]), sigma2)
+
+
+def first_guess(problem: Problem, null: Null, rank: int, options: Options) -> Guess:
+    """`rank` directions from a few passes."""
     covariance, total = null.covariance(problem, problem.reading.dtype)
     spectrum = Spectrum.begin(covariance, rank, options.seed)
     for passes in range(1, _MAX_PASSES + 1):
-        kept = supported_rank(spectrum.values[:rank], total, problem.shape) if generous else rank
-        if passes == _MAX_PASSES or (passes > 1 and spectrum.error(max(kept, 1)) < _CLOSE_ENOUGH):
+        clear = supported_rank(spectrum.values[:rank], total, problem.shape)
+        if passes == _MAX_PASSES or (passes > 1 and spectrum.error(max(clear, 1)) < _CLOSE_ENOUGH):
             break
         spectrum = spectrum.extended()
-    level = max(noise_level(spectrum.values[:kept], total, n_genes), LEAST_SHARE)
-    signal = np.maximum(spectrum.values[:rank] - level, 0.1 * level * np.sqrt(n_genes / n_cells))
-    loadings = spectrum.vectors[:, :rank] * np.sqrt(signal) * covariance.scale[:, None]
-    if options.sigma2 is not None:
-        sigma2 = np.full(n_genes, float(options.sigma2))
-    else:
-        sigma2 = null.sigma2 * np.clip(level, 0.1 if problem.reading.weighted else 0, 1)
-    return Genes(np.column_stack([loadings, null.centre]), sigma2)
+    level = max(noise_level(spectrum.values[:clear], total, problem.shape[1]), LEAST_SHARE)
+    directions = spectrum.vectors[:, :rank] * covariance.scale[:, None]
+    return Guess(problem, null, options, directions, spectrum.values[:rank], level, clear)
