@@ -16,10 +16,11 @@ from scipy import sparse
 
 from wsvd_cli.engine.source import Array, MemorySource, RowSource
 from wsvd_cli.io.checks import canonical
+from wsvd_cli.io.dataset import Orientation
 from wsvd_cli.io.elements import write_csr
 from wsvd_cli.io.failures import writing
 from wsvd_cli.io.sources import stored_sparse
-from wsvd_cli.io.store import Store, open_hdf5
+from wsvd_cli.io.store import Store, open_for_writing
 from wsvd_cli.io.workspace import Workspace
 
 RUN_ENTRIES = 2**22
@@ -32,6 +33,11 @@ class Entries(NamedTuple):
     cells: Array
     genes: Array
     values: Array
+
+    @classmethod
+    def placed(cls, rows: Array, columns: Array, values: Array, cells_in: Orientation) -> "Entries":
+        """Entries given by their places in a file."""
+        return cls(rows, columns, values) if cells_in == "rows" else cls(columns, rows, values)
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,7 @@ class Assembler:
         if self._fits():
             return MemorySource(_compress(self._waiting, 0, shape, workspace.threads))
         folder = self._save_runs()
-        with self._writing(), open_hdf5(folder / "matrix.h5", "w") as file:
+        with self._writing(), open_for_writing(folder / "matrix.h5") as file:
             write_csr(file, "X", self._merged(shape), shape[1], self._dtype, int(self._cell_entries.sum()))
         for run_file in folder.glob("*.npy"):
             run_file.unlink()
@@ -116,10 +122,9 @@ class Assembler:
         self._cell_entries[first : last + 1] += np.diff(run.indptr)
 
     def _merged(self, shape: tuple[int, int]) -> Iterator[sparse.csr_array]:
-        nothing = Entries(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0, self._dtype))
         for start, stop in even_spans(np.cumsum(self._cell_entries), shape[0]):
             parts = [run.entries(start, stop) for run in self._runs if start <= run.last and run.first < stop]
-            yield _compress([nothing, *parts], start, (stop - start, shape[1]))
+            yield _compress(parts, start, (stop - start, shape[1]))
 
 
 def even_spans(ends: Array, n_rows: int) -> Iterator[tuple[int, int]]:
@@ -137,7 +142,8 @@ def compact(values: Array) -> Array:
 
 def _joined(batch: list[Entries]) -> Entries:
     """One set of entries from many. Empties `batch`, so that each part is freed as soon as it is copied."""
-    columns = [list(column) for column in zip(*batch, strict=True)]
+    nothing = Entries(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0, bool))
+    columns = [list(column) for column in zip(nothing, *batch, strict=True)]
     batch.clear()
     return Entries(*(np.concatenate(columns.pop(0)) for _ in Entries._fields))
 

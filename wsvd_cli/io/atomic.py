@@ -35,7 +35,7 @@ def check_output(path: Path, needed_bytes: int = 0) -> None:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Give a new name beside `path`. What is written there replaces `path` on success, and else is removed."""
+    """Give a new name beside `path`. The file written there replaces `path`, or on failure is removed."""
     target = Path(os.path.realpath(path))  # write through a symbolic link, not over it
     with writing(path), _temporary_sibling(target) as temporary:
         yield temporary

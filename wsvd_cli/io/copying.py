@@ -10,7 +10,7 @@ import numpy as np
 
 from wsvd_cli.io import elements
 from wsvd_cli.io.failures import reading
-from wsvd_cli.io.store import Store, open_hdf5
+from wsvd_cli.io.store import Store, open_for_writing
 
 _PIECE_BYTES = 2**25
 
@@ -20,25 +20,22 @@ def copy_store(store: Store, path: Path) -> None:
     if isinstance(store.root, h5py.File):
         shutil.copyfile(store.path, path)
         store.check_unchanged()
-        with open_hdf5(path, "r+") as file:
+        with open_for_writing(path, existing=True) as file:
             _detach(store.root, file, {file.id})
     else:
-        with open_hdf5(path, "w") as file:
+        with open_for_writing(path) as file:
             _copy_zarr_group(store.root, file, store.name)
 
 
-def make_strings_plain(group: h5py.Group) -> None:
+def make_strings_plain(file: h5py.File) -> None:
     """Re-encode the nullable strings that pandas 3 brings, which anndata 0.12 cannot rewrite nor R read."""
-    for name in list(group):
-        node = group[name] if isinstance(group.get(name, getlink=True), h5py.HardLink) else None
-        if not isinstance(node, h5py.Group):
-            continue
-        if elements.encoding(node) != "nullable-string-array":
-            make_strings_plain(node)
-        elif not node["mask"][...].any():
-            elements.write_element(group, name, node["values"][...])
-        elif node["values"].ndim == 1:
-            elements.write_element(group, name, elements.read_column(group, name))
+    paths: list[str] = []
+    file.visit(paths.append)
+    for path in [path for path in paths if elements.encoding(file[path]) == "nullable-string-array"]:
+        if not file[path]["mask"][...].any():
+            elements.write_element(file, path, file[path]["values"][...])
+        elif file[path]["values"].ndim == 1:
+            elements.write_element(file, path, elements.read_column(file, path))
 
 
 def _detach(original: h5py.Group, copy: h5py.Group, seen: set[Any]) -> None:
@@ -57,8 +54,6 @@ def _detach(original: h5py.Group, copy: h5py.Group, seen: set[Any]) -> None:
                 seen.add(copy[name].id)
                 _detach(node, copy[name], seen)
             continue
-        if f"{original.name}/".startswith(node.name.rstrip("/") + "/") and node.file == original.file:
-            raise ValueError(f"{original.name}/{name} links to a group that holds it")
         del copy[name]
         copy.copy(node, name, expand_soft=True, expand_external=True, expand_refs=True)
 

@@ -104,7 +104,7 @@ class Dataset(ABC):
         """Write all that the data set holds as a new h5ad file. `output.write_h5ad` does so safely."""
 
     def expression_genes(self) -> Array | None:
-        """Which features are gene expression, or None unless they lie beside antibodies, peaks or the like."""
+        """Which features are gene expression; None unless they lie beside antibodies, peaks or the like."""
         for types in self._gene_text(_TYPE_COLUMNS):
             expression = types == "Gene Expression"
             if expression.any() and not expression.all():

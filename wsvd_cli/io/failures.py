@@ -11,7 +11,7 @@ from isal.isal_zlib import error as InflateError
 
 from wsvd_cli.errors import DataError, WsvdError
 
-_DAMAGE = (
+_DAMAGE: tuple[type[Exception], ...] = (
     *(OSError, EOFError, RuntimeError, ValueError, LookupError, TypeError, AttributeError, OverflowError),
     *(BadZipFile, InflateError, zlib.error),
 )
@@ -32,6 +32,11 @@ def reading(name: object) -> Iterator[None]:
     except (FileNotFoundError, PermissionError) as error:
         raise DataError(f"Cannot read {name}: {_cause(error)}.") from error
     except _DAMAGE as error:
+        if re.search(r"can't open directory|find plugin|filter .* not registered", str(error)):
+            raise DataError(
+                f"{name} is compressed with an HDF5 plug-in, such as zstd or blosc. "
+                "Point HDF5_PLUGIN_PATH at the plug-ins, or save the file again with gzip."
+            ) from error
         raise DataError(
             f"{name} is damaged or cut short ({_cause(error)}). Copy or export it again."
         ) from error
@@ -39,11 +44,11 @@ def reading(name: object) -> Iterator[None]:
 
 @contextmanager
 def writing(name: object) -> Iterator[None]:
-    """Report a failure to write `name`, which HDF5 raises as a RuntimeError where it comes on closing."""
+    """Report a failure to write `name`. h5py raises those as errors of many kinds, with a number inside."""
     try:
         yield
-    except (OSError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not _error_number(error):
+    except _DAMAGE as error:
+        if isinstance(error, WsvdError) or not (isinstance(error, OSError) or _error_number(error)):
             raise
         raise WsvdError(
             f"Cannot write {name}: {_cause(error)}. Choose a writable folder with enough free space."

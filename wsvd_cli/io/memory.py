@@ -15,7 +15,7 @@ from wsvd_cli.io.dataset import Annotations, Axis, Categories, Dataset, LayerStr
 from wsvd_cli.io.elements import as_text
 from wsvd_cli.io.matrices import stored_matrix
 from wsvd_cli.io.sources import raw_columns, select_columns
-from wsvd_cli.io.store import Store
+from wsvd_cli.io.store import Store, open_for_writing
 from wsvd_cli.io.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -70,8 +70,10 @@ class MemoryDataset(Dataset):
         import anndata
 
         adata = self.adata.to_memory() if self.adata.isbacked else self.adata
-        with anndata.settings.override(allow_write_nullable_strings=True):
-            adata.write_h5ad(path, convert_strings_to_categoricals=False)
+        with anndata.settings.override(allow_write_nullable_strings=True), open_for_writing(path) as file:
+            anndata.io.write_elem(file, "/", adata)
+            if adata.raw is None and "raw" in file:
+                del file["raw"]  # a null, on which older readers fail
 
     def annotate(self, annotations: Annotations) -> None:
         """Add the results in place. A view becomes an object of its own, as it does under scanpy."""
@@ -102,7 +104,9 @@ class MemoryDataset(Dataset):
             values = values.compute()
         if sparse.issparse(values):
             return MemorySource(self._csr(values))
-        values = np.asarray(values)
+        values = (
+            values.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
+        )
         return MemorySource(np.ascontiguousarray(values, value_type(self.name, values.dtype)))
 
     def _csr(self, matrix: Any) -> sparse.csr_array:

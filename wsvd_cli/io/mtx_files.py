@@ -50,7 +50,7 @@ def find_matrix(folder: File, genome: str | None) -> File:
 
 
 def find_labels(matrix: File, axis: Axis) -> File | None:
-    """The file beside `matrix` that is named for that axis, and otherwise shares most of the matrix's name."""
+    """The file beside `matrix` that is named for that axis and shares most of the matrix's name."""
     matrix_words = set(_words(matrix))
     ranked = []
     for file in _visible(_parent(matrix)):

@@ -21,9 +21,7 @@ _GENE_HEADING = re.compile(
     r"(ensembl|entrez|hgnc|mgi)?(gene|feature|symbol|transcript|protein|peptide|var|ensembl|entrez)s?"
     r"(ids?|(short)?names?|symbols?)?"
 )
-_OTHER_HEADING = re.compile(
-    r"x|v1|unnamed0|index|(row|sample|spot|probe|snp|rs|subject|patient)?(ids?|names?)|samples?|rows?|labels?|rn"
-)
+_OTHER_HEADING = re.compile(r"unnamed0|index|(sample|row|label)s?|(row|sample|probe|snp|rs)?(id|name)s?")
 _ENOUGH_LABELS = 5000
 
 

@@ -15,7 +15,7 @@ from wsvd_cli.io.atomic import atomic, check_output
 from wsvd_cli.io.copying import make_strings_plain
 from wsvd_cli.io.dataset import Annotations, Dataset, LayerStream
 from wsvd_cli.io.export import write_rows
-from wsvd_cli.io.store import open_hdf5
+from wsvd_cli.io.store import open_for_writing
 
 __all__ = ["atomic", "check_output", "write_h5ad", "write_table"]
 
@@ -26,7 +26,7 @@ def write_h5ad(dataset: Dataset, annotations: Annotations, path: Path) -> None:
     """Write the data set with the annotations added. `path` may be the input itself."""
     with atomic(path) as temporary:
         dataset.save(temporary)
-        with open_hdf5(temporary, "r+") as file:
+        with open_for_writing(temporary, existing=True) as file:
             make_strings_plain(file)
             for (group, key), value in annotations.values.items():
                 _set(elements.require_dict(file, group), key, value, is_frame=group in ("obs", "var"))

@@ -9,7 +9,7 @@ import numpy as np
 from wsvd_cli.engine.source import Array, RowSource, block_spans
 from wsvd_cli.io import elements
 from wsvd_cli.io.dataset import Axis, Categories, Dataset, Orientation, Slot
-from wsvd_cli.io.store import open_hdf5
+from wsvd_cli.io.store import open_for_writing
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class ParsedDataset(Dataset):
         return self.values if layer is None else self.layers[layer]
 
     def save(self, path: Path) -> None:
-        with open_hdf5(path, "w") as file:
+        with open_for_writing(path) as file:
             elements.mark(file, "anndata")
             elements.write_frame(file, "obs", self.cells.names, self.cells.columns)
             elements.write_frame(file, "var", self.genes.names, self.genes.columns)

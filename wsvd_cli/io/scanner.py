@@ -87,6 +87,9 @@ def _scan(
     at = filled = column = n_hard = hard_bytes = 0
     spaced = separator == _SPACE
     while at < len(text):
+        while column < width and _ZERO <= _byte(text, at) <= _NINE and _byte(text, at + 1) == separator:
+            values[np.uint64(filled)] = _byte(text, at) - _ZERO  # one digit: most of a count table
+            at, filled, column = at + 2, filled + 1, column + 1
         while spaced and _is_blank(_byte(text, at)):
             at += 1
         start = at
@@ -127,7 +130,7 @@ def _plain_number(text: Array, start: int, powers: Array) -> tuple[float, int]:
         exponent, at = at + 1 - end, end
     if _byte(text, at) | 32 == _E:
         mark = _byte(text, at + 1)
-        first = at + 1 + (mark == _MINUS or mark == _PLUS)
+        first = at + 1 + ((mark == _MINUS) | (mark == _PLUS))
         power, at = _digits(text, first, 0)
         if at == first:
             return np.nan, at
@@ -166,4 +169,5 @@ def _is_blank(byte: int) -> bool:
 
 @helper
 def _byte(text: Array, at: int) -> int:
-    return np.int64(text[np.uint64(at)])  # type: ignore[return-value]  # unsigned: no test for a negative index
+    """An unsigned index spares numba's test for a negative one."""
+    return np.int64(text[np.uint64(at)])  # type: ignore[return-value]

@@ -17,9 +17,20 @@ _DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 _TASK_BYTES = 2**22
 
 
-def open_hdf5(path: Path, mode: str = "r") -> h5py.File:
-    """Open without locks, which network disks may lack. We write only to files that nobody else knows of."""
-    return h5py.File(path, mode, locking=False)
+def open_for_writing(path: Path, *, existing: bool = False) -> h5py.File:
+    """Open a file that nobody else knows of yet, so needs no lock.
+
+    HDF5 crashes after it fails to write an array's buffer on closing it, as it would on a full disk. With
+    no buffers, the write itself fails, with an ordinary error.
+    """
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_file_locking(False, False)
+    access.set_sieve_buf_size(0)
+    access.set_cache(0, 0, 0, 0.0)
+    access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_LATEST)
+    if existing:
+        return h5py.File(h5py.h5f.open(bytes(path), h5py.h5f.ACC_RDWR, access))
+    return h5py.File(h5py.h5f.create(bytes(path), fapl=access))
 
 
 class Store:
@@ -45,7 +56,7 @@ class Store:
         with self._lock, reading(self.name):
             if self._root is None:
                 self.check_unchanged()
-                self._root = _open_zarr(self.path) if self.path.is_dir() else open_hdf5(self.path)
+                self._root = _open_root(self.path)
             return self._root
 
     def check_unchanged(self) -> None:
@@ -78,7 +89,10 @@ def read_span(array: Any, start: int, stop: int, threads: int = 1) -> Array:
     def inflate(at: int) -> None:
         targets = chunks[at : at + step]
         for number, target in enumerate(targets, first + at):
-            skipped_filters, packed = array.id.read_direct_chunk((number * length,))
+            try:
+                skipped_filters, packed = array.id.read_direct_chunk((number * length,))
+            except (RuntimeError, OSError):  # a chunk that was never written has no bytes
+                skipped_filters = True
             if skipped_filters:
                 plain = array[number * length : (number + 1) * length]
                 target[: len(plain)] = plain
@@ -103,12 +117,12 @@ def _is_gzip_vector(array: Any) -> bool:
         return False
     layout = array.id.get_create_plist()
     filters = [layout.get_filter(number)[0] for number in range(layout.get_nfilters())]
-    if filters not in ([_DEFLATE], [_SHUFFLE, _DEFLATE]):
-        return False
-    return array.id.get_space_status() == h5py.h5d.SPACE_STATUS_ALLOCATED  # unwritten chunks have no bytes
+    return filters in ([_DEFLATE], [_SHUFFLE, _DEFLATE])
 
 
-def _open_zarr(path: Path) -> Any:
+def _open_root(path: Path) -> Any:
+    if not path.is_dir():
+        return h5py.File(path, locking=False)  # network disks may have no locks
     import zarr
 
-    return zarr.open_group(path, mode="r")
+    return zarr.open_group(path, mode="r", use_consolidated=False)  # a summary that may be out of date

@@ -26,13 +26,16 @@ class StoredDataset(Dataset):
     def __init__(self, store: Store, workspace: Workspace) -> None:
         self.name = store.name
         self._store, self._workspace, self._root = store, workspace, store.root
+        self._labels: dict[Axis, Array] = {}
         self._matrices: dict[str | None, RowSource] = {}
         self.shape = _length(self._root["obs"]), _length(self._root["var"])
         check_shape(self.name, self.shape)
 
     def labels(self, axis: Axis) -> Array:
-        with reading(self.name):
-            return elements.read_index(self._root[axis])
+        if axis not in self._labels:
+            with reading(self.name):
+                self._labels[axis] = elements.read_index(self._root[axis])
+        return self._labels[axis]
 
     def keys(self, group: str) -> list[str]:
         with reading(self.name):

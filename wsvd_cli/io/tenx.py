@@ -76,7 +76,8 @@ def _genes_of_genome(name: str, genes: Frame, genome: str | None) -> Array | Non
         return None
     if genome is None:
         log.warning(
-            f"{name} has genes of {listed(genomes)} in one matrix, and all are read. To take one, give --genome."
+            f"{name} has genes of {listed(genomes)} in one matrix, and all are read. "
+            "To take one, give --genome."
         )
         return None
     return np.flatnonzero(np.isin(column.text(), [genome, ""]))
