@@ -39,7 +39,6 @@ def test_depth_comes_from_a_bounded_sample_spread_over_the_file():
     seen = np.nan_to_num(matrix[depth.cells])
     np.testing.assert_array_equal(depth.total, seen.sum(axis=1))
     np.testing.assert_array_equal(depth.detected, (seen > 0).sum(axis=1))
-    np.testing.assert_allclose(depth.gene_mean, seen.mean(axis=0), rtol=1e-5)
 
 
 def test_a_rare_group_among_a_million_cells_is_drawn():

@@ -20,19 +20,18 @@ _LEAST_PER_GROUP = 50
 
 @dataclass(frozen=True)
 class Depth:
-    """How much was seen of some cells, and the genes' means in those cells."""
+    """How much was seen of some cells."""
 
     cells: Array
     total: Array
     detected: Array  # entries that are neither zero nor missing
-    gene_mean: Array
 
 
 def measure_depth(source: RowSource, used: Array) -> Depth:
     """Read the cells that were used: all, or if there are many, short runs evenly spread over the file."""
     starts = np.unique(np.flatnonzero(used) // _RUN) * _RUN
     starts = starts[np.unique(np.linspace(0, len(starts) - 1, MOST_CELLS // _RUN).round().astype(int))]
-    cells, total, detected, gene_total = [], [], [], np.zeros(source.shape[1])
+    cells, total, detected = [], [], []
     for start in starts.tolist():
         stop = min(start + _RUN, len(used))
         offsets, columns, values = csr_parts(source.read(start, stop))
@@ -42,9 +41,7 @@ def measure_depth(source: RowSource, used: Array) -> Depth:
         cells.append(start + np.flatnonzero(used[start:stop]))
         total.append(rows.sum(axis=1))
         detected.append((rows != 0).sum(axis=1))
-        gene_total += rows.sum(axis=0)
-    cell_numbers, totals, counts = map(np.concatenate, (cells, total, detected))
-    return Depth(cell_numbers, totals, counts, gene_total / len(cell_numbers))
+    return Depth(np.concatenate(cells), np.concatenate(total), np.concatenate(detected))
 
 
 def read_column(dataset: Dataset, name: str, as_groups: bool = False) -> Column:

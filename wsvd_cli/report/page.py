@@ -84,7 +84,7 @@ def _content(dataset: Dataset, color: str | None, key: str | None) -> dict[str, 
         "explains": explains,
         "params": {name: ", ".join(map(str, np.ravel(value))) for name, value in params.items()},
         "cautions": _cautions({name: correlations.get(name) for name in (*measures, batch)}),
-        "checks": [*_traces(fit), _explained(fit, explains), _dispersion(fit, depth)],
+        "checks": [*_traces(fit), _explained(fit, explains), _dispersion(fit)],
         "maps": _maps(fit.scores[drawn], colour),
         "color": color,
         "legend": legend,
@@ -165,13 +165,12 @@ def _explained(fit: Fit, explains: str) -> Picture:
     )
 
 
-def _dispersion(fit: Fit, depth: Depth | None) -> Picture:
+def _dispersion(fit: Fit) -> Picture:
     title, are_counts = "Dispersion against mean", fit.model == "poisson"
     if fit.gene_sigma2 is None or np.ptp(fit.gene_sigma2[fit.genes_used]) == 0:
         return Picture(title, "All genes share one σ² in this fit.")
-    if are_counts and depth is None:
-        return Picture(title, "The counts are no longer in the file.")
-    mean = depth.gene_mean if depth and are_counts else fit.gene_intercept
+    # A projection does not carry the reference's mean counts, which are near those of the intercept.
+    mean = fit.per_gene.get("mean", np.exp(fit.gene_intercept)) if are_counts else fit.gene_intercept
     shown = fit.genes_used & (fit.gene_sigma2 > 0) & ((mean > 0) | (not are_counts))
     caption = "A dot for each gene. Those high up vary in ways that the components do not capture."
     return Picture(title, caption, plots.dispersion(mean[shown], fit.gene_sigma2[shown], are_counts))
