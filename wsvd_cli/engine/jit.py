@@ -6,7 +6,11 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from wsvd_cli.engine.cache import KernelCache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_njit: Any = numba.njit  # its type stubs leave out the wrapper options
 
 # Enough freedom to vectorise sums, while NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz", "arcp"}}
@@ -17,13 +21,21 @@ def kernel(function: Function) -> Function:
 
     numba's cache notices edits to the kernel's own file only, so keep a kernel's helpers beside it.
     """
-    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled = _njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # no writable folder: compile in every process
-        compiled.enable_caching()
+        compiled._cache = KernelCache(function)
     return cast(Function, compiled)
 
 
 def helper(function: Function) -> Function:
-    """Compile a function that only kernels call, and that is inlined into their loops."""
+    """Compile a function that only kernels call."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(**options, **_OPTIONS)(function))
+    return cast(Function, _njit(**options, **_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Like `helper`, but pasted in before optimisation, as the body of a vectorised loop must be.
+
+    Otherwise the loop is unrolled around the call first, and then vectorises with slow strided loads.
+    """
+    return cast(Function, _njit(inline="always", **_OPTIONS)(function))
