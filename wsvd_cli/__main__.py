@@ -1,5 +1,6 @@
 """The `wsvd` process."""
 
+import atexit
 import gc
 import os
 import sys
@@ -12,6 +13,7 @@ def main() -> None:
     from wsvd_cli.cli.process import run
 
     code = run(sys.argv[1:])
+    atexit._run_exitfuncs()  # libraries remove their temporary folders in these
     for stream in filter(None, (sys.stdout, sys.stderr)):
         with suppress(OSError):
             stream.flush()

@@ -63,6 +63,8 @@ def showing(quiet: bool) -> Iterator[None]:
 
             handler = _LiveLine(stack.enter_context(Console(stderr=True).status("Starting")))
         stack.enter_context(listening(handler, logging.WARNING if quiet else logging.DEBUG))
+        stack.callback(setattr, log, "propagate", log.propagate)
+        log.propagate = False  # or a library that sets up the root logger would repeat every line
         stack.enter_context(warnings.catch_warnings())
         warnings.showwarning = lambda message, *_, **__: log.warning("%s", message)
         yield

@@ -175,7 +175,7 @@ class CountData:
         default=None,
         kind=text("COLUMN"),
         section=DESIGN,
-        help="The obs column with each cell's size factor. Default: its total count.",
+        help="The obs column with each cell's size factor, which then fixes its offset.",
     )
     batch: str | None = setting(
         default=None,
@@ -239,6 +239,12 @@ class CountModel(CountData, Penalised, Fitting):
         kind=SWITCH,
         section=MODEL,
         help="Estimate each cell's offset, or fix it at the log of its relative size.",
+    )
+    min_counts: float | Literal["auto"] = setting(
+        default="auto",
+        kind=either(AMOUNT, "auto"),
+        section=INPUT,
+        help="Leave out cells with fewer counts. auto leaves out the empty droplets of an unfiltered matrix.",
     )
 
 
