@@ -1,0 +1,143 @@
+"""What only a real process shows: imports, threads, signals, terminals and permissions."""
+
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import anndata
+import pytest
+
+import wsvd_cli
+
+WSVD = [sys.executable, "-m", "wsvd_cli"]
+ENDLESS = [
+    "poisson-fit",
+    "counts.h5ad",
+    "-o",
+    "out.h5ad",
+    "--penalty",
+    "0",
+    "-k",
+    "30",
+    "--tol",
+    "0",
+    "--max-iter",
+    "99999",
+]
+
+
+def after(line, expression, **environment):
+    """The value of `expression` in a new process that has run a command."""
+    script = (
+        f"import sys; from wsvd_cli.cli.process import run; assert not run(sys.argv[1:]); print({expression})"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, *line.split()],
+        capture_output=True,
+        text=True,
+        env=os.environ | environment,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("line", "slow"),
+    [
+        ("--help", {"numpy", "numba", "anndata", "h5py", "rich", "pydantic"}),
+        ("impute --help", {"numpy", "numba", "anndata", "h5py", "rich", "pydantic"}),
+        (
+            "poisson-fit counts.h5ad --batch batch -o out.h5ad --log run.json",
+            {"anndata", "pandas", "scanpy", "rich"},
+        ),
+    ],
+)
+def test_nothing_slow_is_imported(line, slow):
+    assert after(line, f"sys.modules.keys() & {slow}") == "set()"
+
+
+def test_one_thread_means_one_thread():
+    threads = "__import__('psutil').Process().num_threads()"
+    assert after("ppca counts.h5ad -o out.h5ad --threads 1", threads, OPENBLAS_NUM_THREADS="8") == "1"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_unwinds_cleanly(number, folder):
+    Path("out.h5ad").write_text("an earlier output")
+    before = set(folder.iterdir())
+    with subprocess.Popen(
+        [*WSVD, *ENDLESS],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits SIG_IGN
+    ) as process:
+        assert any(line.startswith("Iteration") for line in process.stderr)
+        process.send_signal(number)
+        rest = process.stderr.read()
+    assert process.returncode == 130
+    assert rest.endswith("Interrupted.\n")
+    assert "Traceback" not in rest
+    assert set(folder.iterdir()) == before
+    assert Path("out.h5ad").read_text() == "an earlier output"
+
+
+def test_a_terminal_gets_a_live_line_and_names_are_not_markup():
+    shutil.copy("counts.h5ad", "[red]x.h5ad")
+    ours, theirs = pty.openpty()
+    command = [*WSVD, "poisson-fit", "[red]x.h5ad", "-o", "out.h5ad"]
+    with subprocess.Popen(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as process:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):  # how Linux ends a terminal
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    os.close(ours)
+    assert process.returncode == 0
+    assert b"\x1b[2K" in shown
+    assert b"[red]x.h5ad" in shown
+
+
+@pytest.fixture
+def read_only_install(folder):
+    """A copy of the package, and a function that runs it with no home and no right to write there."""
+    install = folder / "install"
+    shutil.copytree(
+        Path(wsvd_cli.__file__).parent, install / "wsvd_cli", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    environment = {"PYTHONPATH": str(install), "HOME": str(install / "home"), "NUMBA_DEBUG_CACHE": "1"}
+    as_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+
+    def run(line, writable=False):
+        subprocess.run(["chmod", "-R", "u+w" if writable else "a-w", install], check=True)
+        command = [*as_user, *WSVD, *line.split()]
+        done = subprocess.run(
+            command, env=environment | {"PATH": os.environ["PATH"]}, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    yield run
+    subprocess.run(["chmod", "-R", "u+w", install], check=True)
+
+
+def test_a_read_only_install_runs_and_uses_precompiled_kernels(read_only_install, folder):
+    assert "[cache]" not in read_only_install("ppca proteins.csv -k 2 -o out.h5ad")
+    assert not list(folder.rglob("*.nbi"))
+    assert anndata.read_h5ad("out.h5ad").obsm["X_pca"].any()
+
+    read_only_install("compile", writable=True)
+    for line in (
+        "poisson-fit counts.h5ad",
+        "impute tenx --sd",
+        "fit effects.csv --se effects_se.csv",
+        "ppca proteins.csv",
+    ):
+        # With the right to write, a kernel that `compile` had missed would now be saved.
+        assert "saved" not in read_only_install(f"{line} -o out.h5ad", writable=True)
+    assert "data loaded" in read_only_install("poisson-fit counts.h5ad -o out.h5ad")
+    read_only_install("report out.h5ad -o report.html")
