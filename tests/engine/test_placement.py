@@ -76,7 +76,7 @@ def assert_same_scores(found, expected):
 @pytest.mark.parametrize("line", [*FITS.values(), "ppca counts.h5ad -k 5"])
 def test_disk_gives_exactly_what_memory_does(wsvd, line, monkeypatch):
     expected = wsvd(f"{line} --threads 1").obsm["X_pca"]
-    monkeypatch.setattr(job, "_MATRIX_SHARE", 0)
+    monkeypatch.setattr(job, "MATRIX_SHARE", 0)
     monkeypatch.setattr(
         job, "open_runner", lambda threads, memory, scheduler, scratch: Spilling(2, 1, scratch)
     )
@@ -103,7 +103,7 @@ def test_a_worker_killed_mid_fit_changes_nothing(wsvd, client, model, capsys):
 
 
 def test_a_refused_budget_names_one_that_the_fit_then_keeps_to(tmp_path):
-    simulate.Simulation(30_000, 4000).write(tmp_path / "counts.h5ad")  # 170 MB
+    simulate.Simulation(12_000, 4000).write(tmp_path / "counts.h5ad")  # streamed at first, and then not
     line = "-m wsvd_cli poisson-fit counts.h5ad -o out.h5ad -k 5 --genes 500 --max-iter 2 --log log.json"
     command = [sys.executable, *line.split(), "--memory"]
     refused = subprocess.run([*command, "50MB"], cwd=tmp_path, capture_output=True, text=True, check=False)

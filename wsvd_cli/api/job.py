@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 
-from wsvd_cli.engine.resources import memory_limit, open_runner, thread_limit
+from wsvd_cli.engine.resources import MATRIX_SHARE, memory_limit, open_runner, thread_limit
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import EntryError
 from wsvd_cli.events import note, stage
@@ -18,8 +18,6 @@ from wsvd_cli.settings.commands import Annotating, Common
 
 if TYPE_CHECKING:
     from anndata import AnnData
-
-_MATRIX_SHARE = 0.25  # of the memory, for the input matrix; the models need the rest
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ def open_data(
     with ExitStack() as stack:
         if isinstance(data, Path | str):
             on_cluster = isinstance(settings, Annotating) and settings.scheduler is not None
-            memory = 0 if on_cluster else int(_MATRIX_SHARE * _memory(settings))
+            memory = 0 if on_cluster else int(MATRIX_SHARE * _memory(settings))
             opening = open_dataset(
                 Path(data),
                 options or ReadOptions(),

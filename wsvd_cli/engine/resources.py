@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
     from wsvd_cli.engine.sweep import Runner
 
+MATRIX_SHARE = 0.25  # of a budget: an input matrix no larger is held in memory, and the models get the rest
+
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _SHARE_OF_RAM = 0.8  # the rest is for the system and other programs

@@ -16,6 +16,7 @@ import psutil
 import scipy.linalg  # noqa: F401  (loads scipy's BLAS, so that the thread limit reaches it)
 from threadpoolctl import threadpool_limits
 
+from wsvd_cli.engine.resources import MATRIX_SHARE
 from wsvd_cli.engine.source import RowSource
 from wsvd_cli.engine.spool import Spool
 from wsvd_cli.engine.sweep import Blocks, Runner, State, Sums, Work
@@ -52,7 +53,7 @@ class ThreadRunner(Runner):
 
     def __init__(self, threads: int = 1, memory: int = sys.maxsize, scratch: Path | None = None) -> None:
         self.threads, self.memory, self.scratch = threads, memory, scratch
-        self._held = self._per_thread = self._block_bytes = 0
+        self._held = self._per_thread = self._block_bytes = self._streamed_entries = 0
         self._in_memory: weakref.WeakSet[_Kept] = weakref.WeakSet()
         self._process = psutil.Process()
         self._stack = ExitStack()
@@ -89,8 +90,11 @@ class ThreadRunner(Runner):
         self._held, self._per_thread = held, per_thread
         self._set_window(self._make_room(held))
         if (needed := self._least_memory()) > self.memory:
+            advised = 1.05 * needed
+            if 0 < 4 * self._streamed_entries <= MATRIX_SHARE * advised / (1 - MATRIX_SHARE):
+                advised /= 1 - MATRIX_SHARE  # with more memory, the matrix might no longer be streamed
             raise BudgetError(
-                f"This job needs about {_size(1.05 * needed, math.ceil)} of memory, and may use "
+                f"This job needs about {_size(advised, math.ceil)} of memory, and may use "
                 f"{_size(self.memory, round)}. Raise --memory, or lower the rank or the number of genes."
             )
 
@@ -117,6 +121,7 @@ class ThreadRunner(Runner):
         share = max(stop - start for start, stop in spans) / max(sources[0].shape[0], 1)
         block_bytes = int(_BYTES_PER_ENTRY * share * sum(source.stored for source in sources))
         self._block_bytes = max(self._block_bytes, block_bytes)
+        self._streamed_entries = max(self._streamed_entries, sources[0].stored * sources[0].on_disk)
         self._narrow()
         if not keep:
             return [partial(build, span) for span in spans]
