@@ -63,6 +63,30 @@ class MemorySource:
         return rows
 
 
+@dataclass(frozen=True)
+class RowSubset:
+    """Some rows of another source, in their order. `stored` may be an estimate."""
+
+    source: RowSource
+    rows: Array
+    stored: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.rows), *self.source.shape[1:])
+
+    @property
+    def on_disk(self) -> bool:
+        return self.source.on_disk
+
+    def read(self, start: int, stop: int) -> Rows:
+        rows = self.rows[start:stop]
+        reach = max(1, _BLOCK_ENTRIES * self.source.shape[0] // max(2 * self.source.stored, 1))
+        runs = np.split(rows, np.flatnonzero(np.diff((rows - rows[0]) // reach)) + 1)
+        parts = [self.source.read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs]
+        return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, "csr")
+
+
 def csr_parts(rows: Rows) -> tuple[Array, Array, Array]:
     """Row offsets (int64), columns (int32) and values (float32): the one layout that kernels take."""
     matrix = sparse.csr_array(rows.astype(np.float32, copy=False)) if isinstance(rows, np.ndarray) else rows

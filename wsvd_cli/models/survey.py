@@ -10,6 +10,7 @@ from wsvd_cli.engine.source import Array, RowSource, csr_parts
 from wsvd_cli.engine.sweep import Runner, Sums
 
 _ODDITIES = ("missing", "infinite", "negative", "fractional")
+_LOGS = np.log(np.arange(256).clip(1))
 
 
 class Entry(NamedTuple):
@@ -27,7 +28,7 @@ class Survey:
     cell_total: Array
     gene_total: Array
     gene_cells: Array  # the number of cells in which the gene is positive
-    gene_square: Array  # Σ_i y_ij² / cell_total_i
+    gene_entropy: Array  # Σ_i y_ij log(y_ij / cell_total_i)
     missing: Entry | None
     infinite: Entry | None
     negative: Entry | None
@@ -39,45 +40,46 @@ class Survey:
         return not (self.missing or self.infinite or self.negative or self.fractional)
 
 
-def survey(runner: Runner, source: RowSource) -> Survey:
-    """Look at every value of `source`."""
+def survey(runner: Runner, source: RowSource, genes: Array | None = None) -> Survey:
+    """Look at every value of `source`. With a mask `genes`, the totals leave out the other columns."""
+    counted = np.ones(source.shape[1], bool) if genes is None else np.require(genes, bool, "CW")
     blocks = runner.load([source], csr_parts, keep=False)
-    _, sums = runner.sweep(blocks, _survey_block, source.shape[1])
+    _, sums = runner.sweep(blocks, _survey_block, counted)
     first: dict[str, Entry | None] = dict.fromkeys(_ODDITIES)
     for (start, _), found in zip(blocks.spans, sums["odd"], strict=True):
         for kind, (cell, gene, value) in zip(_ODDITIES, found, strict=True):
             if cell >= 0 and first[kind] is None:
                 first[kind] = Entry(start + int(cell), int(gene), float(value))
-    total, cells, square = np.ascontiguousarray(sums["genes"].T)
-    return Survey(np.concatenate(sums["cell_total"]), total, cells, square, **first)
+    total, cells, entropy = np.ascontiguousarray(sums["genes"].T)
+    return Survey(np.concatenate(sums["cell_total"]), total, cells, entropy, **first)
 
 
-def _survey_block(parts: tuple[Array, Array, Array], _: None, n_genes: int) -> tuple[None, Sums]:
-    cell_total, genes = np.zeros(len(parts[0]) - 1), np.zeros((n_genes, 3))
+def _survey_block(parts: tuple[Array, Array, Array], _: None, counted: Array) -> tuple[None, Sums]:
+    cell_total, genes = np.zeros(len(parts[0]) - 1), np.zeros((len(counted), 3))
     odd = np.full((len(_ODDITIES), 3), -1.0)
-    _tally(*parts, cell_total, genes, odd)
+    _tally(*parts, counted, cell_total, genes, odd)
     return None, {"cell_total": [cell_total], "genes": genes, "odd": [odd]}
 
 
 @kernel
 def _tally(
-    offsets: Array, columns: Array, values: Array, cell_total: Array, genes: Array, odd: Array
+    offsets: Array, columns: Array, values: Array, counted: Array, cell_total: Array, genes: Array, odd: Array
 ) -> None:
     for cell in range(len(cell_total)):
-        total = 0.0
-        for at in range(offsets[cell], offsets[cell + 1]):
+        first, last = np.uint64(offsets[cell]), np.uint64(offsets[cell + 1])
+        total, whole = 0.0, True
+        for at in range(first, last):
             y = values[at]
-            if y > 0 and y < np.inf:
-                total += y
-            if not (y >= 0 and y < np.inf and y == np.floor(y)):
-                kind = 0 if y != y else 1 if abs(y) == np.inf else 2 if y < 0 else 3
-                if odd[kind, 0] < 0:
-                    odd[kind, 0], odd[kind, 1], odd[kind, 2] = cell, columns[at], y
-        cell_total[cell] = total
-        for at in range(offsets[cell], offsets[cell + 1]):
-            y = np.float64(values[at])
-            if y > 0 and y < np.inf:
-                gene = np.uint32(columns[at])
+            total += y if (y > 0) & (y < np.inf) & counted[np.uint32(columns[at])] else np.float32(0)
+            whole &= (y >= 0) & (y < np.inf) & (y == np.floor(y))
+        cell_total[cell], log_total = total, np.log(total)
+        for at in range(first, last):
+            y, gene = np.float64(values[at]), np.uint32(columns[at])
+            if y > 0 and y < np.inf and counted[gene]:
                 genes[gene, 0] += y
                 genes[gene, 1] += 1
-                genes[gene, 2] += y * y / total
+                genes[gene, 2] += y * ((_LOGS[int(y)] if whole and y < len(_LOGS) else np.log(y)) - log_total)
+            if not whole and not (y >= 0 and y < np.inf and y == np.floor(y)):
+                kind = 0 if y != y else 1 if abs(y) == np.inf else 2 if y < 0 else 3
+                if odd[kind, 0] < 0:
+                    odd[kind, 0], odd[kind, 1], odd[kind, 2] = cell, gene, y

@@ -1,0 +1,121 @@
+"""The predictor's two sides, and the likelihood's derivatives on a block of cells.
+
+η = [known | u | a] · [effects | v | 1]' + the batch's offsets, where `known` is 1 and the covariates.
+A block's own parameters, [u | a], are called `free`.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from wsvd_cli.engine.source import Array, Rows
+from wsvd_cli.engine.sweep import Sums
+from wsvd_cli.models.counts.kernels import N_SUMS, TILE, WORKSPACE, derivatives
+from wsvd_cli.models.counts.tiles import Tiles, sort_into_tiles
+
+POISSON = 1e-15  # a σ² that stands for none, so that one kernel serves both likelihoods
+
+
+@dataclass(frozen=True)
+class Genes:
+    """The gene side of the model."""
+
+    effects: Array  # genes × (1 + covariates)
+    factors: Array  # genes × k
+    batch_offsets: Array  # batches × genes, or no rows for a single batch
+    sigma2: Array
+
+    @cached_property
+    def tiled(self) -> "TiledGenes":
+        """The same, padded to whole tiles with genes whose mean is nil."""
+        n_genes, n_known = self.effects.shape
+        padded = -(-n_genes // TILE) * TILE
+        side = np.zeros((padded, n_known + self.factors.shape[1] + 1), np.float32)
+        side[:n_genes, :n_known], side[:n_genes, n_known:-1], side[:n_genes, -1] = (
+            self.effects,
+            self.factors,
+            1,
+        )
+        side[n_genes:, 0] = -100
+        by_tile = np.ascontiguousarray(side.reshape(-1, TILE, side.shape[1]).swapaxes(1, 2))
+        offsets, sigma2 = np.zeros((len(self.batch_offsets), padded), np.float32), np.ones(padded, np.float32)
+        offsets[:, :n_genes], sigma2[:n_genes] = self.batch_offsets, self.sigma2
+        return TiledGenes(by_tile, offsets, sigma2, np.ascontiguousarray(side[:, n_known:]))
+
+
+@dataclass(frozen=True)
+class TiledGenes:
+    """`Genes` as the kernel takes them."""
+
+    by_tile: Array
+    batch_offsets: Array
+    sigma2: Array
+    facing_free: Array  # [v | 1]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some cells' counts, and what is known about those cells."""
+
+    tiles: Tiles
+    offset: Array  # the log of the relative total, or of the size factor
+    batch: Array
+    known: Array
+    regressors: sparse.csr_array  # an indicator for each batch, then the covariates
+
+    @classmethod
+    def prepare(
+        cls, rows: Rows, offset: Array, batch: Array, covariates: Array, *, position: Array, n_batches: int
+    ) -> "Block":
+        tiles = sort_into_tiles(rows, position, int(position.max()) + 1)
+        known = np.column_stack([np.ones(len(offset)), covariates]).astype(np.float32)
+        return cls(tiles, offset, batch.astype(np.int32), known, regressors(batch, n_batches, covariates))
+
+    def cell_derivatives(self, free: Array, genes: TiledGenes, basis: Array) -> tuple[Array, Array]:
+        """The log-likelihood's gradient in `free`, and the weights times `basis`, which has a row a gene."""
+        return self._derivatives(free, genes, False, genes.facing_free, basis)[:2]
+
+    def gene_derivatives(self, free: Array, genes: TiledGenes, basis: Array) -> Sums:
+        """Sums over the cells, for each gene. "curvature" is the weights times `basis`."""
+        facing = np.hstack([self.known, free[:, :-1]])
+        gradient, curvature, sums, by_batch = self._derivatives(free, genes, True, facing, basis)
+        n_genes = self.tiles.n_genes
+        return {
+            "gradient": gradient[:n_genes],  # in [effects | v]
+            "curvature": curvature[:n_genes],
+            "count_term": sums[0, :n_genes].sum(),  # Σ y (η − log(1 + σ²m))
+            "log_spread": sums[1, :n_genes],  # Σ log(1 + σ²m)
+            "fisher_weight": sums[2, :n_genes],  # Σ m / (1 + σ²m)
+            "batch_score": by_batch[0, :, :n_genes],
+            "batch_weight": by_batch[1, :, :n_genes],
+        }
+
+    def _derivatives(
+        self, free: Array, genes: TiledGenes, for_genes: bool, facing: Array, basis: Array
+    ) -> tuple[Array, Array, Array, Array]:
+        padded = len(genes.sigma2) * for_genes
+        height = padded or len(free)
+        results = (
+            np.zeros((height, facing.shape[1]), np.float32),
+            np.zeros((height, basis.shape[1]), np.float32),
+            np.zeros((N_SUMS, padded)),
+            np.zeros((2, len(genes.batch_offsets), padded), np.float32),
+        )
+        spare = np.empty(WORKSPACE + 16, np.float32)
+        work = spare[-spare.ctypes.data % 64 // 4 :][:WORKSPACE]  # aligned to a cache line
+        counts = (self.tiles.starts, self.tiles.places, self.tiles.counts)
+        gene_side = (genes.by_tile, genes.batch_offsets, genes.sigma2)
+        cells = np.hstack([self.known, free])
+        derivatives(*counts, self.batch, cells, *gene_side, for_genes, facing, basis, *results, work)
+        return results
+
+
+def regressors(batch: Array, n_batches: int, covariates: Array) -> sparse.csr_array:
+    """What the scores are kept uncorrelated with: an indicator for each batch, then the covariates."""
+    n_cells, n_covariates = covariates.shape
+    columns = np.column_stack([batch, np.tile(n_batches + np.arange(n_covariates), (n_cells, 1))])
+    values = np.column_stack([np.ones(n_cells), covariates])
+    offsets = np.arange(n_cells + 1) * (1 + n_covariates)
+    return sparse.csr_array((values.ravel(), columns.ravel(), offsets), (n_cells, n_batches + n_covariates))

@@ -1,0 +1,168 @@
+"""The count model's inner loops, on tiles small enough to stay in cache.
+
+For a tile: one product gives the predictor η, one fused loop turns it into the score (y − m)/(1 + σ²m) and
+the weight m/(1 + σ²m), and products of those with the other side's factors give gradient and curvature.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+from numpy.polynomial import Chebyshev, Polynomial
+
+from wsvd_cli.engine.blas import gemm
+from wsvd_cli.engine.jit import helper, inlined, kernel
+from wsvd_cli.engine.source import Array
+
+TILE = 128
+_AREA = TILE * TILE
+# One flat workspace with fixed offsets, so that the compiler can see that nothing overlaps.
+_SCORE, _WEIGHT, _SIGMA2, _SUMS = 0, _AREA, 2 * _AREA, 2 * _AREA + TILE
+N_SUMS = 3
+WORKSPACE = _SUMS + N_SUMS * TILE
+
+f32 = np.float32
+MIN_ETA, MAX_ETA = f32(-25), f32(40)
+LARGE_COUNT = f32(500)  # above it, float32 would lose the likelihood's last digits
+
+
+def _coefficients(function: Any, degree: int, low: float, high: float) -> tuple[np.float32, ...]:
+    fitted = Chebyshev.interpolate(function, degree, domain=[low, high]).convert(kind=Polynomial)
+    return tuple(f32(value) for value in fitted.coef[::-1])
+
+
+_EXP = _coefficients(np.exp, 5, -math.log(2) / 2, math.log(2) / 2)
+_LOG = _coefficients(lambda x: (np.log1p(x) - x) / x**2, 7, math.sqrt(0.5) - 1, math.sqrt(2) - 1)
+
+
+@intrinsic
+def _as_float(_: Any, bits: Any) -> Any:
+    return types.float32(types.int32), lambda context, builder, _, args: builder.bitcast(
+        args[0], context.get_value_type(types.float32)
+    )
+
+
+@intrinsic
+def _as_bits(_: Any, value: Any) -> Any:
+    return types.int32(types.float32), lambda context, builder, _, args: builder.bitcast(
+        args[0], context.get_value_type(types.int32)
+    )
+
+
+@inlined
+def _exp(x: Any) -> Any:
+    """exp as 2ⁿ times a polynomial. Unlike the C library's, it vectorises."""
+    n = np.rint(x * f32(1 / math.log(2)))
+    r = x - n * f32(math.log(2))
+    series = ((((_EXP[0] * r + _EXP[1]) * r + _EXP[2]) * r + _EXP[3]) * r + _EXP[4]) * r + _EXP[5]
+    return series * _as_float(np.int32(np.int32(n) + np.int32(127)) << np.int32(23))
+
+
+@inlined
+def _log1p(x: Any) -> Any:
+    """log(1 + x) for x ≥ 0, from 1 + x = 2ⁿ(1 + r) with 1 + r between √½ and √2."""
+    n = np.int32(np.int32(_as_bits(f32(1) + x) - np.int32(0x3F3504F3)) >> np.int32(23))
+    scale = _as_float(np.int32(np.int32(127) - n) << np.int32(23))
+    r = x * scale + _as_float(_as_bits(scale - f32(1)))
+    series = ((_LOG[0] * r + _LOG[1]) * r + _LOG[2]) * r + _LOG[3]
+    series = (((series * r + _LOG[4]) * r + _LOG[5]) * r + _LOG[6]) * r + _LOG[7]
+    return (series * r + f32(1)) * r + f32(n) * f32(math.log(2))
+
+
+@inlined
+def _entry(work: Array, at: Any, gene: Any) -> tuple[Any, Any, Any, Any]:
+    """Replace one entry's η and y by its score and weight. Returns y, η, σ²m and the weight."""
+    eta, y = work[at], work[at + np.uint64(_WEIGHT)]
+    eta = MAX_ETA if eta > MAX_ETA else eta
+    mean = _exp(eta if eta > MIN_ETA else MIN_ETA)
+    excess = work[gene + np.uint64(_SIGMA2)] * mean
+    shrink = f32(1) / (f32(1) + excess)
+    score = (y - mean) * shrink
+    work[at] = score
+    work[at + np.uint64(_WEIGHT)] = mean * shrink * (f32(1) + work[gene + np.uint64(_SIGMA2)] * score)
+    return y, eta, excess, mean * shrink
+
+
+@helper
+def _score_tile(work: Array, height: int) -> None:
+    for row in range(height):
+        for gene in range(TILE):
+            _entry(work, np.uint64(row * TILE + gene), np.uint64(gene))
+
+
+@helper
+def _score_tile_with_sums(work: Array, height: int) -> None:
+    for row in range(height):
+        for gene in range(TILE):
+            y, eta, excess, weight = _entry(work, np.uint64(row * TILE + gene), np.uint64(gene))
+            log_spread = _log1p(excess)
+            work[np.uint64(_SUMS + gene)] += f32(0) if y > LARGE_COUNT else y * (eta - log_spread)
+            work[np.uint64(_SUMS + TILE + gene)] += f32(0) if y > LARGE_COUNT else log_spread
+            work[np.uint64(_SUMS + 2 * TILE + gene)] += weight
+
+
+@kernel
+def derivatives(
+    starts: Array,
+    places: Array,
+    counts: Array,
+    batch: Array,
+    cells: Array,
+    genes_by_tile: Array,
+    batch_offsets: Array,
+    sigma2: Array,
+    for_genes: bool,
+    factors: Array,
+    basis: Array,
+    gradient: Array,
+    curvature: Array,
+    sums: Array,
+    by_batch: Array,
+    work: Array,
+) -> None:
+    """Add score · `factors` to `gradient` and weight · `basis` to `curvature`, for the genes or the cells."""
+    tiles = work[: 2 * _AREA].reshape(2 * TILE, TILE)
+    n_across = len(genes_by_tile)
+    for top in range(0, len(cells), TILE):
+        height = min(TILE, len(cells) - top)
+        score, weight = tiles[:height], tiles[TILE : TILE + height]
+        for across in range(n_across):
+            left, tile = across * TILE, top // TILE * n_across + across
+            gemm(False, cells[top : top + height], genes_by_tile[across], 0, score)
+            if len(batch_offsets):
+                for row in range(height):
+                    level = batch[top + row]
+                    for gene in range(TILE):
+                        work[np.uint64(row * TILE + gene)] += batch_offsets[level, np.uint64(left + gene)]
+            for at in range(_WEIGHT, WORKSPACE):
+                work[np.uint64(at)] = 0
+            for gene in range(TILE):
+                work[np.uint64(_SIGMA2 + gene)] = sigma2[np.uint64(left + gene)]
+            for at in range(np.uint64(starts[2 * tile]), np.uint64(starts[2 * tile + 2])):
+                work[np.uint64(_WEIGHT) + places[at]] = counts[at]
+
+            if not for_genes:
+                _score_tile(work, height)
+                gemm(False, score, factors[left : left + TILE], 1, gradient[top : top + height])
+                gemm(False, weight, basis[left : left + TILE], 1, curvature[top : top + height])
+                continue
+
+            for at in range(starts[2 * tile + 1], starts[2 * tile + 2]):
+                eta, gene = np.float64(min(work[places[at]], MAX_ETA)), left + places[at] % TILE
+                log_spread = math.log1p(sigma2[gene] * math.exp(eta))
+                sums[0, gene] += counts[at] * (eta - log_spread)
+                sums[1, gene] += log_spread
+            _score_tile_with_sums(work, height)
+            gemm(True, score, factors[top : top + height], 1, gradient[left : left + TILE])
+            gemm(True, weight, basis[top : top + height], 1, curvature[left : left + TILE])
+            for kind in range(N_SUMS):
+                for gene in range(TILE):
+                    sums[kind, np.uint64(left + gene)] += work[np.uint64(_SUMS + kind * TILE + gene)]
+            if len(batch_offsets):
+                for row in range(2 * height):
+                    kind, level = row % 2, batch[top + row // 2]
+                    first = kind * _AREA + row // 2 * TILE
+                    for gene in range(TILE):
+                        by_batch[kind, level, np.uint64(left + gene)] += work[np.uint64(first + gene)]

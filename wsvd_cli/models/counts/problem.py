@@ -1,0 +1,72 @@
+"""The counts and the design, cut down to the cells and genes in use and loaded as blocks."""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from wsvd_cli.engine.source import Array, MemorySource, RowSource, RowSubset
+from wsvd_cli.engine.sweep import Blocks, Runner, Sums
+from wsvd_cli.models.counts.block import Block, Genes, regressors
+from wsvd_cli.models.counts.design import CellInputs
+from wsvd_cli.models.counts.dispersion import CountTable
+
+
+class Problem:
+    """Blocks of counts. Column j of `source` is gene `position[j]`, or unused where that is −1."""
+
+    def __init__(self, runner: Runner, source: RowSource, inputs: CellInputs, position: Array) -> None:
+        self.runner, self.inputs, self.n_cells = runner, inputs, source.shape[0]
+        per_cell = [MemorySource(values) for values in (inputs.offset, inputs.batch, inputs.covariates)]
+        prepare = partial(Block.prepare, position=position, n_batches=inputs.n_batches)
+        self.blocks: Blocks = runner.load([source, *per_cell], prepare)
+
+    @cached_property
+    def _tallies(self) -> Sums:
+        return self.runner.sweep(self.blocks, _tally, self.inputs.n_batches)[1]
+
+    @cached_property
+    def table(self) -> CountTable:
+        return CountTable.of(self._tallies["table"], self._tallies["totals"].sum(axis=1))
+
+    @cached_property
+    def mean(self) -> Array:
+        """Each gene's mean count in a cell whose offset is 0."""
+        return np.maximum(self.table.totals, 1e-3) / np.exp(self.inputs.offset).sum()
+
+    def weight(self, sigma2: Array) -> Array:
+        """c: the Fisher weight of each gene at its mean."""
+        return self.mean / (1 + sigma2 * self.mean)
+
+    def regressor_moment(self, *, by_depth: bool = False) -> Array:
+        inputs = self.inputs
+        matrix = regressors(inputs.batch, inputs.n_batches, inputs.covariates)
+        return (matrix.T @ (matrix * np.exp(inputs.offset)[:, None] if by_depth else matrix)).toarray()
+
+    def null_genes(self, sigma2: Array, rank: int) -> Genes:
+        """Each gene at its mean in each batch, with loadings of zero."""
+        inputs, n_genes = self.inputs, len(sigma2)
+        effects = np.zeros((n_genes, 1 + inputs.covariates.shape[1]))
+        effects[:, 0] = np.log(self.mean)
+        offsets = np.empty((0, n_genes))
+        if inputs.n_batches > 1:
+            expected = np.outer(np.bincount(inputs.batch, np.exp(inputs.offset), inputs.n_batches), self.mean)
+            offsets = np.log((self._tallies["totals"].T + 0.1) / (expected + 0.1))
+        return Genes(effects, np.zeros((n_genes, rank)), offsets, sigma2)
+
+
+def positions(genes: Array, n_columns: int) -> Array:
+    """For each column its place among `genes`, or −1."""
+    position = np.full(n_columns, -1, np.int32)
+    position[genes] = np.arange(len(genes))
+    return position
+
+
+def cells_of(source: RowSource, used: Array) -> RowSource:
+    """The rows marked in `used`. The others are taken to be nearly empty."""
+    return source if used.all() else RowSubset(source, np.flatnonzero(used), source.stored)
+
+
+def _tally(block: Block, _: None, n_batches: int) -> tuple[None, Sums]:
+    indicators = block.regressors[:, :n_batches].toarray()
+    totals = block.tiles.times(block.tiles.counts, indicators, transposed=True)
+    return None, {"table": block.tiles.count_table(), "totals": totals}

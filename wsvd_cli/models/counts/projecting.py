@@ -1,0 +1,150 @@
+"""Scores for new cells: each cell's optimum with the gene side held still."""
+
+from collections import deque
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wsvd_cli.engine.source import Array, MemorySource, Rows, RowSource
+from wsvd_cli.engine.sweep import Runner, Sums
+from wsvd_cli.models.counts.block import Block, Genes
+from wsvd_cli.models.counts.cells import CellSolver
+from wsvd_cli.models.counts.design import Coding, Design
+from wsvd_cli.models.counts.motion import capped
+from wsvd_cli.models.counts.problem import cells_of, positions
+from wsvd_cli.models.counts.selection import choose_cells
+from wsvd_cli.models.counts.stored import stored_genes
+from wsvd_cli.models.result import Fit, Projection
+from wsvd_cli.models.survey import Survey, survey
+
+_TOLERANCE = 3e-4  # root mean square change in a cell's η
+_MAX_STEPS = 100
+_HISTORY = 6
+_BATCH_ROUNDS = 4
+_BATCH_PRECISION = 1.0  # of the prior on a new batch's offsets
+
+
+@dataclass(frozen=True)
+class _Query:
+    """A block as it was read, so that the cells that are still moving can be tiled on their own."""
+
+    rows: Rows
+    offset: Array
+    batch: Array
+    covariates: Array
+
+    def block(self, cells: Array, shared: "_Shared") -> Block:
+        rows = self.rows if len(cells) == len(self.offset) else self.rows[cells]
+        inputs = (self.offset[cells], self.batch[cells], self.covariates[cells])
+        return Block.prepare(rows, *inputs, position=shared.position, n_batches=shared.n_batches)
+
+
+@dataclass(frozen=True)
+class _Shared:
+    genes: Genes
+    solver: CellSolver
+    position: Array
+    n_batches: int
+    measure_batches: bool
+
+
+def project(
+    runner: Runner, source: RowSource, whole: Survey, design: Design, reference: Fit, gene_map: Array
+) -> Projection:
+    """`gene_map[j]` is the reference's gene for column j, or −1. Genes without a column are unobserved."""
+    means = np.where(gene_map >= 0, reference.per_gene["mean"][gene_map], 0)
+    totals = (
+        whole if not whole.gene_total[means == 0].any() else survey(runner, source, means > 0)
+    ).cell_total
+    used, _ = choose_cells(totals, None)
+    coding = Coding.restored(reference.state)
+    # Scaled up to what the totals would be with every gene of the reference.
+    inputs = coding.inputs(design, totals * reference.per_gene["mean"].sum() / means.sum())
+    free = np.zeros((len(used), reference.scores.shape[1] + 1), np.float32)
+    free[:, -1] = inputs.offset
+    if used.any():
+        inputs = inputs.rows(used)
+        n_known = max(len(coding.batch_levels), 1)
+        shared = _gene_side(reference, gene_map, inputs.n_batches)
+        runner.require(16 * free.size, 8 * 4096 * free.shape[1] * (_HISTORY + 4))
+        per_cell = [MemorySource(values) for values in (inputs.offset, inputs.batch, inputs.covariates)]
+        blocks = runner.load([cells_of(source, used), *per_cell], _Query, keep=False)
+        state = runner.split(blocks, free[used])
+        for _ in range(_BATCH_ROUNDS if inputs.n_batches > n_known else 0):
+            state, sums = runner.sweep(blocks, _place, replace(shared, measure_batches=True), state)
+            shared = replace(shared, genes=_step_new_batches(shared.genes, sums, n_known))
+        free[used] = np.concatenate(runner.gather(runner.sweep(blocks, _place, shared, state)[0]))
+    scores = free[:, :-1] @ reference.state["to_scores"].astype(np.float32)
+    return Projection(scores, used, free[:, -1].astype(np.float64))
+
+
+def _gene_side(reference: Fit, gene_map: Array, n_batches: int) -> _Shared:
+    columns = np.flatnonzero((gene_map >= 0) & reference.genes_used[gene_map])
+    columns = columns[np.argsort(gene_map[columns], kind="stable")]  # so the query's order does not matter
+    genes = stored_genes(reference, gene_map[columns])
+    if n_batches > 1:
+        unseen = n_batches - len(genes.batch_offsets)
+        genes = replace(genes, batch_offsets=np.pad(genes.batch_offsets, ((0, unseen), (0, 0))))
+    mean, state = reference.per_gene["mean"][gene_map[columns]], reference.state
+    weight = mean / (1 + genes.sigma2 * mean)
+    solver = CellSolver.of(genes, weight, state["cell_ridge"], state["cell_intercept"])
+    return _Shared(genes, solver, positions(columns, len(gene_map)), n_batches, False)
+
+
+def _step_new_batches(genes: Genes, sums: Sums, n_known: int) -> Genes:
+    """A Newton step for the offsets of unseen batches, on the log scale so that it can go far at once."""
+    offsets = genes.batch_offsets.copy()
+    score = sums["batch_score"][n_known:] - _BATCH_PRECISION * offsets[n_known:]
+    offsets[n_known:] += np.log1p((score / (sums["batch_weight"][n_known:] + _BATCH_PRECISION)).clip(-0.8, 4))
+    return replace(genes, batch_offsets=offsets)
+
+
+def _place(query: _Query, free: Array, shared: _Shared) -> tuple[Array, Sums]:
+    free = _optimum(query, free.copy(), shared)
+    if not shared.measure_batches:
+        return free, {}
+    block = query.block(np.arange(len(free)), shared)
+    return free, block.gene_derivatives(free, shared.genes.tiled, np.ones((len(free), 1), np.float32))
+
+
+def _optimum(query: _Query, free: Array, shared: _Shared) -> Array:
+    """L-BFGS for every cell at once. Each cell's problem is concave, so its curvature pairs are sound."""
+    solver, active = shared.solver, np.arange(len(free))
+    block = query.block(active, shared)
+    history: deque[tuple[Array, Array]] = deque(maxlen=_HISTORY)
+    step = before = np.zeros_like(free)
+    for _ in range(_MAX_STEPS):
+        gradient, weight = block.cell_derivatives(free[active], shared.genes.tiled, solver.basis)
+        gradient -= free[active] * solver.ridge
+        history.append((step, before - gradient))
+        ahead, behind = np.vecdot(gradient, step), np.vecdot(before, step)
+        onward = capped(_direction(gradient, weight, history, solver), solver.metric)
+        overshot = ahead < -np.abs(behind)  # then go back along the line, to where the slope should vanish
+        back = np.maximum(ahead / np.where(overshot, behind - ahead, 1), -0.7)
+        step, before = np.where(overshot[:, None], back[:, None] * step, onward), gradient
+        free[active] += step
+        moving = np.vecdot(step @ solver.metric, step) > _TOLERANCE**2
+        if not moving.any():
+            break
+        if moving.mean() < 0.6:
+            active, step, before = active[moving], step[moving], before[moving]
+            history = deque(((s[moving], y[moving]) for s, y in history), _HISTORY)
+            block = query.block(active, shared)
+    return free
+
+
+def _direction(
+    gradient: Array, weight: Array, history: deque[tuple[Array, Array]], solver: CellSolver
+) -> Array:
+    """The two-loop recursion, row by row."""
+    direction, parts = gradient.copy(), []
+    for step, change in reversed(history):
+        curvature = np.vecdot(step, change)
+        inverse = 1 / np.where(curvature > 1e-9, curvature, np.inf)
+        share = inverse * np.vecdot(step, direction)
+        direction -= share[:, None] * change
+        parts.append((step, change, inverse, share))
+    direction = solver.direction(direction, weight)
+    for step, change, inverse, share in reversed(parts):
+        direction += (share - inverse * np.vecdot(change, direction))[:, None] * step
+    return direction

@@ -1,0 +1,87 @@
+"""Which cells and genes to fit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wsvd_cli.engine.source import Array, RowSource
+from wsvd_cli.engine.sweep import Runner
+from wsvd_cli.errors import DataError
+from wsvd_cli.events import log
+from wsvd_cli.models.counts.problem import cells_of
+from wsvd_cli.models.counts.tiles import MAX_COUNT
+from wsvd_cli.models.genes import variable_genes
+from wsvd_cli.models.survey import Survey, survey
+
+DEFAULT_GENES = 5000
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Masks of what is fitted, with totals that count only those cells and the eligible genes."""
+
+    cells: Array
+    genes: Array
+    cell_total: Array  # of every cell
+    gene_total: Array
+    left_out: dict[str, int]
+
+
+def select(
+    runner: Runner,
+    source: RowSource,
+    whole: Survey,
+    eligible: Array | None,
+    n_genes: int | None,
+    min_counts: float | None,
+) -> Selection:
+    """Leave out empty cells and droplets, then choose `n_genes` genes, or with None all that were seen."""
+    whole = whole if eligible is None or eligible.all() else survey(runner, source, eligible)
+    if whole.gene_total.max(initial=0) > MAX_COUNT:
+        raise DataError(f"A gene has over {MAX_COUNT:.0e} counts, which no assay gives. Check the matrix.")
+    cells, left_out = choose_cells(whole.cell_total, min_counts)
+    kept = whole
+    if whole.cell_total[~cells].any() and cells.any():
+        kept = survey(runner, cells_of(source, cells), eligible)
+    genes = variable_genes(kept, n_genes)
+    if cells.sum() < 3 or genes.sum() < 2:
+        raise DataError(
+            f"There are counts for {cells.sum():,} cells and {genes.sum():,} genes. "
+            "A fit needs at least 3 cells and 2 genes."
+        )
+    n_other = 0 if eligible is None else int((~eligible).sum())
+    n_seen = int((kept.gene_total > 0).sum())
+    left_out["features that are not gene expression"] = n_other
+    left_out["genes with no counts"] = len(genes) - n_seen - n_other
+    left_out["less variable genes"] = n_seen - int(genes.sum())
+    log.info("Left out %s.", ", ".join(f"{n:,} {why}" for why, n in left_out.items() if n) or "nothing")
+    return Selection(cells, genes, whole.cell_total, kept.gene_total, left_out)
+
+
+def choose_cells(totals: Array, min_counts: float | None) -> tuple[Array, dict[str, int]]:
+    """The cells with enough counts, and how many of the others there are, by reason."""
+    left_out = {"cells with no counts": int((totals == 0).sum())}
+    least = _droplet_threshold(totals) if min_counts is None else min_counts
+    cells = (totals > 0) & (totals >= least)
+    if n_small := int((totals[~cells] > 0).sum()):
+        what = "cells" if min_counts else "empty droplets"
+        left_out[f"{what} with under {least:,.0f} counts"] = n_small
+        if min_counts is None:
+            log.warning(
+                "This looks like an unfiltered droplet matrix. Barcodes with under %s counts are taken as "
+                "empty and get scores of zero; --min-counts sets another threshold.",
+                f"{least:,.0f}",
+            )
+    return cells, left_out
+
+
+def _droplet_threshold(totals: Array) -> float:
+    """A twentieth of a large cell's total if most barcodes hold next to nothing, and otherwise 0.
+
+    A large cell is the one at which the deepest barcodes reach a quarter of all counts.
+    """
+    ordered = np.sort(totals[totals > 0])
+    if not len(ordered):
+        return 0
+    large = min(ordered[np.searchsorted(ordered.cumsum(), 0.75 * ordered.sum())], ordered[-10:][0])
+    return np.ceil(large / 20) if np.median(ordered) < min(large / 50, 100) else 0
