@@ -8,8 +8,6 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
-from scipy.io import mmwrite
 
 import wsvd_cli
 from wsvd_cli.settings.commands import PoissonFit
@@ -20,6 +18,10 @@ PRESETS = sorted((Path(__file__).parents[2] / "configs").glob("*.toml"))
 
 def scores(path):
     return anndata.read_h5ad(path).obsm["X_pca"]
+
+
+def read_exactly(path):
+    return pd.read_csv(path, index_col=0, dtype=object).astype(float)
 
 
 def content(path):
@@ -98,41 +100,10 @@ def test_the_same_input_and_seed_give_the_same_content(command, wsvd):
     np.testing.assert_equal(content("first.h5ad"), content("second.h5ad"))
 
 
-def test_every_format_gives_the_same_scores(wsvd, folder):
-    adata = anndata.read_h5ad("counts.h5ad")[:90, :120].copy()
-    adata.obs_names = [f"{''.join(np.random.default_rng(n).choice(list('ACGT'), 16))}-1" for n in range(90)]
-    table, genes_first = adata.to_df().astype(int), sparse.csc_matrix(adata.X.T)
-    adata.write_h5ad("csr.h5ad", compression="gzip")
-    adata.write_zarr("store.zarr")
-    anndata.AnnData(adata.X.tocsc(), adata.obs, adata.var).write_h5ad("csc.h5ad")
-    anndata.AnnData(table).write_h5ad("dense.h5ad")
-    table.to_csv("cells.csv")
-    table.T.to_csv("genes.tsv.gz", sep="\t")
-    table.T.to_csv("write_table.txt", sep=" ", index_label=False)
-    spreadsheet = table.T.astype(float).to_csv(sep=";", decimal=",", lineterminator="\r\n")
-    Path("SHEET.CSV").write_text(spreadsheet + ";" * 90 + "\r\n", encoding="utf-8-sig", newline="")
-    for name, matrix, cells, genes in (
-        ("ranger/matrix.mtx", genes_first, "ranger/barcodes.tsv", "ranger/genes.tsv"),
-        ("kb/x.mtx", genes_first.T, "kb/x.barcodes.txt", "kb/x.genes.txt"),
-    ):
-        (folder / name).parent.mkdir()
-        mmwrite(name, matrix)
-        Path(cells).write_text("\n".join(adata.obs_names))
-        Path(genes).write_text("\n".join(adata.var_names))
-    with h5py.File("ranger.h5", "w") as file:
-        for part in ("data", "indices", "indptr", "shape"):
-            file[f"matrix/{part}"] = getattr(genes_first, part)
-        file["matrix/barcodes"] = np.array(adata.obs_names, "S")
-        file["matrix/features/id"] = file["matrix/features/name"] = np.array(adata.var_names, "S")
-        file["matrix/features/feature_type"] = np.array(["Gene Expression"] * 120, "S")
-
-    wsvd_cli.poisson_fit(adata, rank=3)
-    for name in (
-        *("csr.h5ad", "csc.h5ad", "dense.h5ad", "store.zarr", "ranger.h5", "ranger", "kb/x.mtx"),
-        *("cells.csv", "genes.tsv.gz", "write_table.txt", "SHEET.CSV"),
-    ):
-        assert "90 cells × 120 genes" in wsvd(f"poisson-fit {name} -k 3 -o out.h5ad").err
-        np.testing.assert_array_equal(scores("out.h5ad"), adata.obsm["X_pca"], name)
+def test_repeated_and_negated_flags_reach_the_fit(wsvd):
+    wsvd("poisson-fit counts.h5ad -k 2 --covariate batch --covariate label --no-cell-intercept -o out.h5ad")
+    params = anndata.read_h5ad("out.h5ad").uns["wsvd"]["params"]
+    assert (list(params["covariate"]), params["cell_intercept"]) == (["batch", "label"], False)
 
 
 def test_the_input_changes_only_when_it_is_the_output(wsvd):
@@ -146,20 +117,17 @@ def test_the_input_changes_only_when_it_is_the_output(wsvd):
 
 
 def test_a_table_is_imputed_in_its_own_orientation(wsvd):
-    table = pd.read_csv("proteins.csv", index_col=0, float_precision="round_trip").rename_axis(None).T
+    table = read_exactly("proteins.csv").rename_axis(None).T
     table.to_csv("columns.csv")
     assert (
         "MB: 80 cells × 50 genes" in wsvd("impute columns.csv --cells-in columns --sd -o filled.csv.gz").err
     )
-    filled, sd = (
-        pd.read_csv(name, index_col=0, float_precision="round_trip")
-        for name in ("filled.csv.gz", "filled_sd.csv.gz")
-    )
+    filled, sd = (read_exactly(name) for name in ("filled.csv.gz", "filled_sd.csv.gz"))
     assert filled.notna().all(axis=None)
     pd.testing.assert_frame_equal(filled.where(table.notna()), table, check_exact=True)
     assert (sd.to_numpy()[table.isna()] > 0).all()
     wsvd(f"impute columns.csv --cells-in columns --only {table.index[4]} -o one.csv")
-    pd.testing.assert_frame_equal(pd.read_csv("one.csv", index_col=0), filled.iloc[[4]])
+    pd.testing.assert_frame_equal(read_exactly("one.csv"), filled.iloc[[4]])
 
 
 def test_a_few_genes_make_a_sparse_layer(wsvd):

@@ -53,7 +53,7 @@ def after(line, expression, **environment):
         ("impute --help", {"numpy", "numba", "anndata", "h5py", "rich", "pydantic"}),
         (
             "poisson-fit counts.h5ad --batch batch -o out.h5ad --log run.json",
-            {"anndata", "pandas", "scanpy", "rich"},
+            {"anndata", "pandas", "scanpy", "rich", "pydantic", "wsvd_cli.models.gaussian"},
         ),
     ],
 )

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from wsvd_cli.api import imputing
 from wsvd_cli.api.job import Settings, Task, open_job
 from wsvd_cli.errors import UsageError
 from wsvd_cli.events import stage
@@ -23,6 +22,8 @@ def annotate_file(task: Task[Settings], source: Path, output: Path, settings: Se
 
 def impute_file(source: Path, output: Path, settings: Impute) -> None:
     """Impute into an h5ad file or a table, as the name of `output` says."""
+    from wsvd_cli.api import imputing
+
     check_destination(output, ".h5ad", *_TABLES)
     if not output.name.lower().endswith(_TABLES):
         annotate_file(imputing.impute, source, output, settings)

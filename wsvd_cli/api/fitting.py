@@ -1,13 +1,12 @@
-"""Fit one of the three models to a data set."""
+"""Fit one of the three models to a data set. A model is imported only when it is used, to start sooner."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
-from wsvd_cli.api.design import build_design
 from wsvd_cli.api.job import Job
 from wsvd_cli.api.matrix import Matrix, expression_genes, open_matrix, require_counts
 from wsvd_cli.api.slots import Slots, check_key, fit_values
@@ -17,7 +16,6 @@ from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import UsageError
 from wsvd_cli.events import log, note
 from wsvd_cli.io.dataset import Annotations, LayerStream, Slot
-from wsvd_cli.models import counts, gaussian
 from wsvd_cli.models.result import Fit
 from wsvd_cli.settings.commands import (
     Annotating,
@@ -31,13 +29,18 @@ from wsvd_cli.settings.commands import (
 )
 from wsvd_cli.settings.resolve import setting_names
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+    from wsvd_cli.models.counts import Design
+
 MODEL_SETTINGS: dict[str, list[str]] = {
     model: [name for name in setting_names(group) if name == "layer" or name not in setting_names(Annotating)]
     for model, group in (("poisson", CountModel), ("wsvd", WeightedModel), ("ppca", GaussianModel))
 }
 """The settings that shape each model's fit, and are stored with it."""
 
-Options = TypeVar("Options", counts.Options, gaussian.Options)
+Options = TypeVar("Options", bound="DataclassInstance")
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Fitted:
 
     fit: Fit
     matrix: Matrix
-    design: counts.Design | None = None
+    design: "Design | None" = None
     errors: RowSource | None = None
 
     def predict(
@@ -58,6 +61,8 @@ class Fitted:
         sd: bool = False,
     ) -> Iterator[dict[str, Array]]:
         """Runs of rows, as {"value": ..., "sd": ...}."""
+        from wsvd_cli.models import counts, gaussian
+
         source = self.matrix.source
         if self.design is not None:
             return counts.impute(runner, source, self.design, self.fit, genes, kind, log_normalize, sd)
@@ -82,30 +87,12 @@ def ppca(job: Job, settings: Ppca) -> Annotations:
 def fit_model(job: Job, matrix: Matrix, settings: Fitting, model: str) -> tuple[Fitted, dict[Slot, Any]]:
     """Fit `model`, whose settings must be among `settings`. Returns the fit and the slots that store it."""
     check_key(job.dataset, settings.key_added)
-    provenance: dict[str, Any] = {"params": storable(settings, MODEL_SETTINGS[model]), "raw_counts": matrix.survey.is_counts}
-    arguments = (job.runner, matrix.source, matrix.survey)
+    params = storable(settings, MODEL_SETTINGS[model])
+    provenance = {"params": params, "raw_counts": matrix.survey.is_counts}
     if model == "poisson":
-        count_settings = cast(CountModel, settings)
-        require_counts(matrix, count_settings.allow_fractional)
-        design, provenance["levels"] = build_design(job.dataset, count_settings, matrix.survey.cell_total > 0)
-        options = model_options(counts.Options, settings, model)
-        fitted = Fitted(
-            counts.fit(*arguments, design, options, expression_genes(job.dataset)), matrix, design
-        )
-    elif model == "wsvd":
-        errors = open_standard_errors(job, cast(WeightedModel, settings))
-        fit = gaussian.fit_weighted(
-            *arguments,
-            model_options(gaussian.Options, settings, model),
-            expression_genes(job.dataset),
-            errors,
-        )
-        fitted = Fitted(fit, matrix, errors=errors)
+        fitted, provenance["levels"] = _fit_counts(job, matrix, cast(CountModel, settings))
     else:
-        fit = gaussian.fit_ppca(
-            *arguments, model_options(gaussian.Options, settings, model), expression_genes(job.dataset)
-        )
-        fitted = Fitted(fit, matrix)
+        fitted = _fit_gaussian(job, matrix, settings, model)
     _summarise(fitted.fit)
     return fitted, fit_values(job.dataset, fitted.fit, settings.key_added, provenance)
 
@@ -157,6 +144,28 @@ def _fit_task(job: Job, settings: PoissonFit | WeightedFit | Ppca, model: str) -
     fitted, values = fit_model(job, matrix, settings, model)
     chunks = ({name: chunk["value"]} for chunk in fitted.predict(job.runner, "fitted"))
     return Annotations(values, LayerStream((name,), dtype, chunks))
+
+
+def _fit_counts(job: Job, matrix: Matrix, settings: CountModel) -> tuple[Fitted, dict[str, Array]]:
+    from wsvd_cli.api.design import build_design
+    from wsvd_cli.models import counts
+
+    require_counts(matrix, settings.allow_fractional)
+    design, levels = build_design(job.dataset, settings, matrix.survey.cell_total > 0)
+    options = model_options(counts.Options, settings, "poisson")
+    fit = counts.fit(job.runner, matrix.source, matrix.survey, design, options, expression_genes(job.dataset))
+    return Fitted(fit, matrix, design), levels
+
+
+def _fit_gaussian(job: Job, matrix: Matrix, settings: Fitting, model: str) -> Fitted:
+    from wsvd_cli.models import gaussian
+
+    options = model_options(gaussian.Options, settings, model)
+    arguments = (job.runner, matrix.source, matrix.survey, options, expression_genes(job.dataset))
+    if model == "ppca":
+        return Fitted(gaussian.fit_ppca(*arguments), matrix)
+    errors = open_standard_errors(job, cast(WeightedModel, settings))
+    return Fitted(gaussian.fit_weighted(*arguments, errors), matrix, errors=errors)
 
 
 def model_options(options: type[Options], settings: Fitting, model: str) -> Options:

@@ -185,7 +185,9 @@ def _fit_or_load(job: Job, plan: _Plan) -> tuple[Fitted, dict[Slot, Any]]:
         design, _ = build_design(job.dataset, settings, matrix.survey.cell_total > 0, plan.record["levels"])
         return Fitted(fit, matrix, design), {}
     if plan.record["raw_counts"] and not matrix.survey.is_counts:
-        raise DataError(f"{matrix.name} held raw counts when it was fitted, and no longer does. Fit it again.")
+        raise DataError(
+            f"{matrix.name} held raw counts when it was fitted, and no longer does. Fit it again."
+        )
     if isinstance(settings.se, str) and not Path(settings.se).exists():
         raise DataError(f"The fit took its standard errors from {settings.se}. Give them again with --se.")
     return Fitted(fit, matrix, errors=open_standard_errors(job, settings)), {}

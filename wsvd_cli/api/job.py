@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 from wsvd_cli.engine.resources import MATRIX_SHARE, memory_limit, open_runner, thread_limit
 from wsvd_cli.engine.sweep import Runner
-from wsvd_cli.errors import EntryError
+from wsvd_cli.errors import EntryError, UsageError
 from wsvd_cli.events import note, stage
 from wsvd_cli.io.dataset import Annotations, Dataset, Orientation
 from wsvd_cli.io.output import check_output
@@ -94,4 +94,6 @@ def _memory(settings: Common) -> int:
 
 
 def _scratch(settings: Common, output: Path | None) -> Path:
+    if settings.scratch and not Path(settings.scratch).is_dir():
+        raise UsageError(f"--scratch {settings.scratch} is not a folder. Create it first.")
     return Path(settings.scratch or (output.parent if output else tempfile.gettempdir()))

@@ -30,6 +30,18 @@ _OTHER_POOLS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "NUMEXPR_MAX_THREADS", "
 class SectionedCommand(TyperCommand):
     """Plain-text help in sections. Typer groups options only through rich, which is slow to load."""
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Take a complete command line as parsed. `resolve` checks it, and Typer would load pydantic to."""
+        given, extra, _ = self.make_parser(ctx).parse_args(list(args))
+        if (
+            extra
+            or "help" in given
+            or not all(isinstance(given.get(name), str) for name in ("source", "output"))
+        ):
+            return super().parse_args(ctx, args)
+        ctx.params, ctx.args = given, []
+        return []
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections = defaultdict(list)
         for parameter in self.get_params(ctx):
@@ -56,8 +68,7 @@ def command(
         name = body.__name__.replace("_", "-")
 
         def callback(source: str, output: str, **flags: Any) -> None:
-            given = {key: value for key, value in flags.items() if value not in ([], ())}
-            _run(name, body, Path(source), Path(output), resolve(group, given))
+            _run(name, body, Path(source), Path(output), resolve(group, flags))
 
         options = [_option(field, about) for field, about in declared(group) if about.section != PYTHON_ONLY]
         callback.__signature__ = inspect.Signature([*_files(reads, writes), *options])  # type: ignore[attr-defined]
