@@ -53,6 +53,13 @@ def test_a_changed_byte_under_a_checksum_is_caught_or_harmless(layout, tmp_path,
     assert caught > 10
 
 
+def test_a_zarr_store_that_was_copied_in_part(tmp_path, read):
+    chunks = [file for file in (files.zarr(tmp_path) / "X/data").rglob("0") if file.is_file()]
+    chunks[0].unlink()
+    with pytest.raises(DataError, match="files of X/data are missing"):
+        read(tmp_path / "counts.zarr")
+
+
 def test_a_damaged_gzip_chunk(tmp_path, read):
     path = WRITERS["h5ad gzip integers"](tmp_path)
     with h5py.File(path) as file:

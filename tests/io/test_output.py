@@ -238,6 +238,21 @@ def test_a_disk_that_fills_at_any_point(layout, tmp_path):
     assert (run.returncode, run.stderr.decode()) == (0, "")
 
 
+def test_a_disk_that_fills_amid_more_names_than_hdf5_caches(tmp_path):
+    script = """
+import resource
+from pathlib import Path
+from wsvd_cli.io import elements, output, store
+resource.setrlimit(resource.RLIMIT_FSIZE, (12_000_000, resource.RLIM_INFINITY))
+with output.atomic(Path("out.h5ad")) as path, store.open_for_writing(path) as file:
+    elements.write_element(file, "names", ["ACGT" * 8] * 500_000)
+"""
+    run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 1
+    assert "Cannot write out.h5ad: file too large" in run.stderr.splitlines()[-1]
+    assert not files.names_in(tmp_path)
+
+
 def test_outputs_that_could_not_be_written_are_refused_first(tmp_path):
     with pytest.raises(UsageError, match="does not exist"):
         check_output(tmp_path / "absent/out.h5ad")

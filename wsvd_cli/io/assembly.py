@@ -24,7 +24,6 @@ from wsvd_cli.io.store import Store, open_for_writing
 from wsvd_cli.io.workspace import Workspace
 
 RUN_ENTRIES = 2**22
-_PARTS = ("indptr", "indices", "data")
 
 
 class Entries(NamedTuple):
@@ -42,19 +41,31 @@ class Entries(NamedTuple):
 
 @dataclass(frozen=True)
 class _Run:
-    """A CSR matrix of the cells from `first` to `last`, saved as three files."""
+    """A file with a CSR matrix of the cells from `first` to `last`: its offsets, genes, then values."""
 
-    stem: Path
+    path: Path
     first: int
     last: int
+    length: int
+    dtype: np.dtype
+
+    @classmethod
+    def save(cls, path: Path, first: int, rows: sparse.csr_array) -> "_Run":
+        with path.open("wb") as file:  # numpy's own writers can miss a full disk
+            file.writelines([rows.indptr.astype(np.int32), rows.indices.astype(np.int32), rows.data])
+        return cls(path, first, first + rows.shape[0] - 1, rows.nnz, rows.dtype)
 
     def entries(self, start: int, stop: int) -> Entries:
-        offsets, genes, values = (np.load(f"{self.stem}-{part}.npy", mmap_mode="r") for part in _PARTS)
         start, stop = max(start, self.first), min(stop, self.last + 1)
-        offsets = offsets[start - self.first : stop - self.first + 1]
-        cells = np.repeat(np.arange(start, stop, dtype=np.int32), np.diff(offsets))
-        span = slice(offsets[0], offsets[-1])
-        return Entries(cells, np.array(genes[span]), np.array(values[span]))  # copies, to let go of the files
+        offsets = np.fromfile(self.path, np.int32, stop - start + 1, offset=4 * (start - self.first))
+        skipped, count = int(offsets[0]), int(offsets[-1] - offsets[0])
+        genes_at = 4 * (self.last - self.first + 2)
+        values_at = genes_at + 4 * self.length
+        return Entries(
+            np.repeat(np.arange(start, stop, dtype=np.int32), np.diff(offsets)),
+            np.fromfile(self.path, np.int32, count, offset=genes_at + 4 * skipped),
+            np.fromfile(self.path, self.dtype, count, offset=values_at + self.dtype.itemsize * skipped),
+        )
 
 
 class Assembler:
@@ -83,8 +94,8 @@ class Assembler:
         folder = self._save_runs()
         with self._writing(), open_for_writing(folder / "matrix.h5") as file:
             write_csr(file, "X", self._merged(shape), shape[1], self._dtype, int(self._cell_entries.sum()))
-        for run_file in folder.glob("*.npy"):
-            run_file.unlink()
+        for run in self._runs:
+            run.path.unlink()
         store = Store(folder / "matrix.h5", f"the scratch copy of {self._name} in {folder}")
         workspace.cleanup.callback(store.close)
         return stored_sparse(store, "X", shape).within(workspace.memory, workspace.threads)
@@ -109,15 +120,13 @@ class Assembler:
         self._waiting_entries = 0
         return self._folder
 
-    def _save_run(self, batch: list[Entries], stem: Path) -> None:
+    def _save_run(self, batch: list[Entries], path: Path) -> None:
         cells, genes, values = _joined(batch)
         first, last = int(cells.min()), int(cells.max())
         shape = last + 1 - first, int(genes.max()) + 1
         run = _compress([Entries(cells, genes, values)], first, shape)
         with self._writing():
-            for part in _PARTS:
-                np.save(f"{stem}-{part}.npy", getattr(run, part))
-        self._runs.append(_Run(stem, first, last))
+            self._runs.append(_Run.save(path, first, run))
         self._cell_entries = np.pad(self._cell_entries, (0, max(0, last + 1 - len(self._cell_entries))))
         self._cell_entries[first : last + 1] += np.diff(run.indptr)
 

@@ -8,11 +8,10 @@ from typing import Any
 import h5py
 import numpy as np
 
+from wsvd_cli.engine.source import Array
 from wsvd_cli.io import elements
 from wsvd_cli.io.failures import reading
 from wsvd_cli.io.store import Store, open_for_writing
-
-_PIECE_BYTES = 2**25
 
 
 def copy_store(store: Store, path: Path) -> None:
@@ -61,7 +60,7 @@ def _detach(original: h5py.Group, copy: h5py.Group, seen: set[Any]) -> None:
 def _copy_zarr_group(source: Any, target: h5py.Group, store_name: str) -> None:
     _copy_attributes(source, target)
     with reading(store_name):
-        members = dict(source.members())
+        members = dict(sorted(source.members()))  # they arrive in any order
     for name, node in members.items():
         if elements.is_group(node):
             _copy_zarr_group(node, target.create_group(name), store_name)
@@ -73,18 +72,15 @@ def _copy_zarr_group(source: Any, target: h5py.Group, store_name: str) -> None:
 
 
 def _copy_array(source: Any, parent: h5py.Group, name: str, store_name: str) -> None:
-    dtype = _hdf5_type(source.dtype)
+    def values_at(piece: Any) -> Array:
+        with reading(store_name):
+            return np.asarray(source[piece]).astype(target.dtype, copy=False)
+
     if elements.encoding(source) == "null":
         target = parent.create_dataset(name, data=h5py.Empty("f"))
     else:
-        target = parent.create_dataset(name, source.shape, dtype)
-        row_bytes = dtype.itemsize * int(np.prod(source.shape[1:]))
-        step = max(1, _PIECE_BYTES // max(1, row_bytes))
-        pieces = [slice(at, at + step) for at in range(0, source.shape[0], step)] if source.shape else [...]
-        for piece in pieces:
-            with reading(store_name):
-                values = np.asarray(source[piece]).astype(dtype, copy=False)
-            target[piece] = values
+        target = parent.create_dataset(name, source.shape, _hdf5_type(source.dtype))
+        elements.fill(target, values_at)
     _copy_attributes(source, target)
 
 

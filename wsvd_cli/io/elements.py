@@ -3,7 +3,8 @@
 Only the plain encodings are written: those that every anndata since 0.8, and the R packages, can read.
 """
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import h5py
@@ -15,6 +16,8 @@ from wsvd_cli.io.dataset import Categories
 
 _VERSIONS = dict.fromkeys(("anndata", "dict", "csr_matrix"), "0.1.0")
 _SPARSE_CHUNK = 2**18
+_PIECE = 2**25  # bytes
+_STRING_PIECE = 2**15  # bytes of pointers
 
 
 def is_group(node: Any) -> bool:
@@ -104,9 +107,24 @@ def write_element(parent: h5py.Group, name: str, value: Any) -> None:
     elif (array := np.asarray(value)).dtype.kind in "biuf":
         mark(parent.create_dataset(name, data=array), "array" if array.ndim else "numeric-scalar")
     else:
-        text = as_text(array.ravel()).reshape(array.shape)
-        node = parent.create_dataset(name, data=text, dtype=h5py.string_dtype())
+        node = parent.create_dataset(name, array.shape, h5py.string_dtype())
+        fill(node, as_text(array.ravel()).reshape(array.shape).__getitem__)
         mark(node, "string-array" if array.ndim else "string")
+
+
+def fill(target: h5py.Dataset, values_at: Callable[[Any], Any]) -> None:
+    """Write an array a few rows at a time, taking each piece from `values_at(index)`.
+
+    Strings pass through HDF5's cache, and a full disk crashes it if that overflows during a write. So their
+    pieces are small, and flushed.
+    """
+    has_strings = target.dtype.hasobject
+    row_bytes = max(1, target.dtype.itemsize * math.prod(target.shape[1:]))
+    step = max(1, (_STRING_PIECE if has_strings else _PIECE) // row_bytes)
+    for piece in [slice(at, at + step) for at in range(0, len(target), step)] if target.shape else [...]:
+        target[piece] = values_at(piece)
+        if has_strings:
+            target.file.flush()
 
 
 def write_frame(parent: h5py.Group, name: str, index: Array, columns: Mapping[str, Any]) -> None:

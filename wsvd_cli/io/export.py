@@ -1,10 +1,12 @@
 """Labelled tables of numbers, written as CSV."""
 
 import gzip
+import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -32,10 +34,12 @@ def write_rows(path: Path, header: Iterable[str], labels: Iterable[object], rows
             file.write(separator.join([_text_field(label), *_number_fields(row)]) + "\n")
 
 
-def _open_text(path: Path, compressed: bool) -> TextIO:
-    if compressed:
-        return gzip.open(path, "wt", compresslevel=1, encoding="utf-8", newline="")
-    return path.open("w", encoding="utf-8", newline="")
+@contextmanager
+def _open_text(path: Path, compressed: bool) -> Iterator[TextIO]:
+    with path.open("wb") as file:
+        stream: Any = gzip.GzipFile("", "wb", 1, file, mtime=0) if compressed else file  # no name, no date
+        with io.TextIOWrapper(stream, encoding="utf-8", newline="") as text:
+            yield text
 
 
 def _text_field(label: object) -> str:

@@ -5,13 +5,14 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 from zipfile import BadZipFile
 
 from isal.isal_zlib import error as InflateError
 
 from wsvd_cli.errors import DataError, WsvdError
 
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: tuple[Any, ...] = (
     *(OSError, EOFError, RuntimeError, ValueError, LookupError, TypeError, AttributeError, OverflowError),
     *(BadZipFile, InflateError, zlib.error),
 )

@@ -104,9 +104,9 @@ class MemoryDataset(Dataset):
             values = values.compute()
         if sparse.issparse(values):
             return MemorySource(self._csr(values))
-        values = (
-            values.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
-        )
+        if isinstance(values, np.ma.MaskedArray):
+            values = np.ma.filled(values.astype(np.float64), np.nan)
+        values = np.asarray(values)
         return MemorySource(np.ascontiguousarray(values, value_type(self.name, values.dtype)))
 
     def _csr(self, matrix: Any) -> sparse.csr_array:

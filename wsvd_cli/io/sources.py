@@ -75,6 +75,9 @@ def stored_sparse(store: Store, key: str, shape: tuple[int, ...]) -> StoredSpars
             f"its offsets run from {offsets[0]:,} to {stored:,}, over {values.size:,} values "
             f"and {indices.size:,} indices",
         )
+    for part in (values, indices) if store.path.is_dir() and stored > shape[0] else ():
+        if part.nchunks_initialized < part.nchunks:  # zarr would read them as zeros
+            raise damaged(name, f"some of the files of {part.path} are missing")
     return StoredSparseRows(store, key, shape, stored, value_type(name, values.dtype))
 
 

@@ -1,6 +1,8 @@
 """An HDF5 file or zarr store, and fast reading of its arrays."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,8 @@ _DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 _TASK_BYTES = 2**22
 
 
-def open_for_writing(path: Path, *, existing: bool = False) -> h5py.File:
+@contextmanager
+def open_for_writing(path: Path, *, existing: bool = False) -> Iterator[h5py.File]:
     """Open a file that nobody else knows of yet, so needs no lock.
 
     HDF5 crashes after it fails to write an array's buffer on closing it, as it would on a full disk. With
@@ -28,9 +31,18 @@ def open_for_writing(path: Path, *, existing: bool = False) -> h5py.File:
     access.set_sieve_buf_size(0)
     access.set_cache(0, 0, 0, 0.0)
     access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_LATEST)
-    if existing:
-        return h5py.File(h5py.h5f.open(bytes(path), h5py.h5f.ACC_RDWR, access))
-    return h5py.File(h5py.h5f.create(bytes(path), fapl=access))
+    name = bytes(path)
+    file = h5py.File(
+        h5py.h5f.open(name, h5py.h5f.ACC_RDWR, access) if existing else h5py.h5f.create(name, fapl=access)
+    )
+    try:
+        yield file
+        file.flush()
+    except BaseException:
+        with suppress(Exception):  # or the failure to close would hide its cause
+            file.close()
+        raise
+    file.close()
 
 
 class Store:
