@@ -52,7 +52,7 @@ def pack_outer(rows: Array) -> Array:
     """The outer product of each row with itself: (n, k) to (n, T)."""
     n, k = rows.shape
     packed = np.empty((n, k * (k + 1) // 2), rows.dtype)
-    _outer(np.require(rows, requirements="CW"), packed)
+    _outer(np.require(rows, requirements=["C", "W"]), packed)
     return packed
 
 

@@ -34,7 +34,6 @@ class Point:
     run: int = 0  # iterations since momentum last failed
     support: Array | None = None  # of each factor, in the variational form
     doomed: Array | None = None  # the factors that will not earn their place
-    faint: float = 0.0  # the size of the factors that are smaller than the noise
 
     @property
     def sigma2(self) -> float:
@@ -43,6 +42,10 @@ class Point:
     @property
     def rank(self) -> int:
         return self.genes.loadings.shape[1]
+
+    def sizes(self) -> Array:
+        """Each factor's sum of squares, in units of the noise. Noise alone makes about cells + genes."""
+        return self.found.weight @ self.genes.loadings**2
 
 
 @dataclass(frozen=True)
@@ -110,10 +113,9 @@ class Solver:
         """
         if not point.prior.uncertain_cells:
             return point
-        sizes = point.found.weight @ point.genes.loadings**2
-        faint = float(sizes[sizes < sum(self.problem.shape)].sum())
-        stirring = faint > _STIRRING * before.faint + 1e-20 and point.rank == before.rank
-        point = replace(point, faint=faint, change=max(point.change, float(stirring)))
+        faint = point.sizes() < sum(self.problem.shape)
+        stirring = point.sizes()[faint].sum() > _STIRRING * before.sizes()[kept][faint].sum() + 1e-20
+        point = replace(point, change=max(point.change, float(stirring)))
         if not isinstance(point.prior, Learned):
             return point
         support = point.prior.support(point.genes, point.found)
@@ -152,11 +154,11 @@ class Solver:
         self, point: Point, prior: Prior, sigma2: Array, to_cells: Array
     ) -> tuple[Array, Array | None, float]:
         """Each gene's mean and covariance, and Σ_j log |covariance|."""
-        problem, found, k = self.problem, point.found, len(to_cells) - 1
-        factor = problem.gene_factor(sigma2)
-        rhs = found.cross @ to_cells.T * (factor / problem.gene_factor(point.genes.sigma2))[:, None]
+        reading, found, k = self.problem.reading, point.found, len(to_cells) - 1
+        factor = reading.gene_factor(sigma2)
+        rhs = found.cross @ to_cells.T * (factor / reading.gene_factor(point.genes.sigma2))[:, None]
         precision = np.broadcast_to(prior.gene_precision(sigma2), (len(rhs), k))
-        background = problem.background(point.genes.sigma2).weights.T.astype(found.dtype)
+        background: Array = reading.background(point.genes.sigma2).weights.T.astype(found.dtype)
         levels = None if found.level_moments is None else _transformed(found.level_moments, to_cells)
 
         def solve(genes: slice) -> tuple[Array, Array | None, float]:
@@ -167,7 +169,7 @@ class Solver:
             return _solve(gram, precision[genes], rhs[genes], self.options.center, prior.uncertain_genes)
 
         cuts = [slice(*span) for span in pairwise([*range(0, len(rhs), _GENES_AT_ONCE), len(rhs)])]
-        means, covariances, log_determinants = zip(*problem.runner.map(solve, cuts), strict=True)
+        means, covariances, log_determinants = zip(*self.problem.runner.map(solve, cuts), strict=True)
         covariance = np.concatenate(covariances) if prior.uncertain_genes else None
         return np.concatenate(means, dtype=float), covariance, sum(log_determinants)
 

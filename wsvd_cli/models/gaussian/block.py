@@ -92,8 +92,7 @@ class Weighed(NamedTuple):
 
     def squared(self, sigma2: Array) -> "Weighed":
         """The same with w² for w. The block must have standard errors."""
-        dense = isinstance(self.own, np.ndarray)
-        own = np.square(self.own) if dense else self.block.own_weights(sigma2, np.square)
+        own = self.own**2 if isinstance(self.own, np.ndarray) else self.block.own_weights(sigma2, np.square)
         return self.block.reweighed(self.values, sigma2, self.own, own)
 
     def over_genes(self, table: Array, background_sums: Array) -> Array:
@@ -125,6 +124,11 @@ class Background(NamedTuple):
         if f"{name} by level" not in sums:
             return sums[name]
         return self.weights.T @ sums[f"{name} by level"] + sums.get(name, 0)
+
+
+def stored_values(rows: Rows) -> Array:
+    """All the entries of a dense matrix, or those that a sparse one holds."""
+    return rows if isinstance(rows, np.ndarray) else rows.data
 
 
 def with_data(matrix: sparse.csr_array, data: Array) -> sparse.csr_array:

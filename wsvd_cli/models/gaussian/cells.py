@@ -13,7 +13,7 @@ import numpy as np
 from wsvd_cli.engine import cholesky
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
-from wsvd_cli.models.gaussian.block import Block, Weighed
+from wsvd_cli.models.gaussian.block import Block, Weighed, stored_values
 from wsvd_cli.models.gaussian.products import add_outer, grouped_times, times, transposed_times
 
 # Picks the shortest solution of a singular system, as a cell with fewer values than factors has.
@@ -105,7 +105,7 @@ def _group_moments(block: Block, mean: Array, cells: Cells, given: Given) -> Arr
 
 
 def _evidence(block: Block, cells: Cells, levels: int) -> Array:
-    """What the cells' terms of the objective would lose without each factor: Σ_i log prior(0)/posterior(0)."""
+    """What the cells' part of the objective would lose without each factor: Σ_i log p(0)/q_i(0)."""
     variance = cells.covariance[:, cholesky.diagonal(cells.mean.shape[1])]
     variance = np.maximum(variance, np.finfo(variance.dtype).tiny)
     by_cell = variance if block.group is None else variance[block.group]
@@ -117,14 +117,14 @@ def _evidence(block: Block, cells: Cells, levels: int) -> Array:
 def _noise_sums(weighed: Weighed, given: Given, mean: Array, moments: Array) -> Sums:
     """The own part of Σ log w, and for σ², Σ_i w_ij² E[(x_ij − ũ_i·ṽ_j)²] and Σ_i w_ij²."""
     squared = weighed.squared(given.sigma2)
-    sums = squared.over_cells(moments, "w²")
+    sums: Sums = squared.over_cells(moments, "w²")
     cross = transposed_times(squared.values, mean)
     sums["w² residual"] = squared.square - 2 * np.einsum("ij,ij->i", cross, given.first)
     if (gram := sums.pop("w²", None)) is not None:
         sums["w² residual"] += packed_dots(gram, given.second)
         sums["w²"] = gram[:, -1].copy()
         logs = weighed.block.own_weights(given.sigma2, lambda weights: np.log(weights + (weights == 0)))
-        sums["log w"] = float((logs if isinstance(logs, np.ndarray) else logs.data).sum(dtype=float))
+        sums["log w"] = float(stored_values(logs).sum(dtype=float))
     return sums
 
 

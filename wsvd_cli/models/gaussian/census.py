@@ -7,7 +7,7 @@ import numpy as np
 from wsvd_cli.engine.source import Array, Rows, RowSource
 from wsvd_cli.engine.sweep import Runner, Sums
 from wsvd_cli.errors import EntryError
-from wsvd_cli.models.gaussian.block import Background, Block
+from wsvd_cli.models.gaussian.block import Background, Block, stored_values
 from wsvd_cli.models.gaussian.products import transposed_times
 from wsvd_cli.models.gaussian.reading import Reading
 
@@ -76,7 +76,7 @@ def _count_block(data: tuple[Rows, Rows | None], _: None, reading: Reading) -> t
 def _own_variance(block: Block) -> Array:
     if block.own is None or block.variance is None:
         return np.empty(0)
-    return block.own if isinstance(block.own, np.ndarray) else block.own.data
+    return stored_values(block.own)
 
 
 def _first_negative(errors: Rows) -> tuple[int, int, float] | None:

@@ -73,50 +73,66 @@ def fit_em(
     longest = max(stop - start for start, stop in problem.blocks.spans)
     runner.require(8 * (5 * n_genes**2 + 3 * n_cells * rank), 8 * n_genes * (8 * longest + n_genes))
     blocks = runner.load(problem.sources, replace(problem.reading, dtype=np.float64).dense, keep=False)
-    shift = np.zeros(n_genes) if problem.reading.shift is None else problem.reading.shift
     least = LEAST_SHARE * null.variance.mean()
-
-    def maximise(point: _Point, sigma2: float | None) -> tuple[_Model, State, Array, Sums]:
-        offset = point.sums["total"] / n_cells * options.center
-        scatter = point.sums["scatter"] - n_cells * np.outer(offset, offset)
-        values, axes = scipy.linalg.eigh(scatter, subset_by_index=(n_genes - rank, n_genes - 1))
-        singular = np.sqrt(np.maximum(values[::-1], np.finfo(float).tiny))
-        threshold = 0 if sigma2 is None else sigma2 * prior.cell_precision(np.array([sigma2]))
-        shrunk = np.maximum(singular - threshold, 0)
-        model = _Model(point.model.centre + offset, axes[:, ::-1], sigma2)
-        scores, sums = runner.sweep(
-            blocks, _score_block, (point.model, model, shrunk / singular), point.scores
-        )
-        return model, scores, shrunk, sums
-
-    def expect(model: _Model, scores: State, singular: Array, moved: float) -> _Point:
-        _, sums = runner.sweep(blocks, _expect_block, model, scores)
-        sigma2 = model.sigma2 or 0.0
-        penalty = prior.cell_precision(np.array([sigma2])) * singular.sum() if sigma2 else 0
-        change = np.sqrt(moved / max(singular @ singular, least))
-        return _Point(model, scores, singular, sums, sigma2, sums["likelihood"] - penalty, float(change))
-
-    def advance(point: _Point, retries: int) -> _Point:
-        if retries:  # EM can lose only by rounding
-            return replace(point, objective=-np.inf)
-        penalty = 2 * prior.penalty * point.singular.sum() * prior.over_sigma2
-        sigma2 = options.sigma2 or max((point.sums["noise"] + penalty) / (n_cells * n_genes), least)
-        model, scores, singular, sums = maximise(point, sigma2)
-        new = expect(model, scores, singular, sums["moved"])
-        return replace(new, change=max(new.change, abs(sigma2 / point.sigma2 - 1)))
-
-    empty = _Model(null.centre + shift, np.zeros((n_genes, 0)), None)
-    no_scores = runner.split(blocks, np.zeros((len(problem.cells_used), 0)))
-    model, scores, singular, sums = maximise(expect(empty, no_scores, np.zeros(0), 0), None)
-    model = replace(model, sigma2=options.sigma2 or max(sums["misfit"] / problem.count.sum(), least))
-    point, trace = iterate(
-        expect(model, scores, singular, 0), advance, max_iter=options.max_iter, tol=options.tol
-    )
+    steps = _Steps(replace(problem, blocks=blocks), rank, prior, options, least)
+    shift = np.zeros(n_genes) if problem.reading.shift is None else problem.reading.shift
+    point, trace = iterate(steps.start(shift), steps.advance, max_iter=options.max_iter, tol=options.tol)
 
     balance = np.sqrt(np.maximum(point.singular, 1e-8 * np.sqrt(least)))
     mean = np.column_stack([point.model.axes * balance, point.model.centre - shift])
     factors = np.concatenate(runner.gather(point.scores))[problem.cells_used] / balance
     return Genes(mean, np.full(n_genes, point.sigma2)), factors, trace
+
+
+@dataclass(frozen=True)
+class _Steps:
+    problem: Problem
+    rank: int
+    prior: Ridge
+    options: Options
+    least: float  # σ²
+
+    def start(self, shift: Array) -> _Point:
+        problem, empty = self.problem, _Model(shift, np.zeros((len(shift), 0)), None)
+        no_scores = problem.runner.split(problem.blocks, np.zeros((len(problem.cells_used), 0)))
+        if self.options.center:
+            total = self._expect(empty, no_scores, np.zeros(0)).sums["total"]
+            empty = replace(empty, centre=shift + total / problem.count)
+        model, scores, singular, sums = self._maximise(self._expect(empty, no_scores, np.zeros(0)), None)
+        sigma2 = self.options.sigma2 or max(sums["misfit"] / problem.count.sum(), self.least)
+        return self._expect(replace(model, sigma2=sigma2), scores, singular)
+
+    def advance(self, point: _Point, retries: int) -> _Point:
+        if retries:  # EM can lose only by rounding
+            return replace(point, objective=-np.inf)
+        squares = point.sums["noise"] + 2 * self.prior.penalty * point.singular.sum() * self.prior.over_sigma2
+        sigma2 = self.options.sigma2 or max(squares / np.prod(self.problem.shape), self.least)
+        model, scores, singular, sums = self._maximise(point, sigma2)
+        change = max(
+            np.sqrt(sums["moved"] / max(singular @ singular, self.least)), abs(sigma2 / point.sigma2 - 1)
+        )
+        return replace(self._expect(model, scores, singular), change=float(change))
+
+    def _penalty(self, sigma2: float | None) -> float:
+        return 0.0 if sigma2 is None else self.prior.cell_precision(np.array([sigma2]))
+
+    def _expect(self, model: _Model, scores: State, singular: Array) -> _Point:
+        _, sums = self.problem.runner.sweep(self.problem.blocks, _expect_block, model, scores)
+        objective = sums["likelihood"] - self._penalty(model.sigma2) * singular.sum()
+        return _Point(model, scores, singular, sums, model.sigma2 or 0.0, objective, 1.0)
+
+    def _maximise(self, point: _Point, sigma2: float | None) -> tuple[_Model, State, Array, Sums]:
+        """The SVD of X − Z̄, through its cross-product."""
+        n_cells, n_genes = self.problem.shape
+        offset = point.sums["total"] / n_cells * self.options.center
+        scatter = point.sums["scatter"] - n_cells * np.outer(offset, offset)
+        values, axes = scipy.linalg.eigh(scatter, subset_by_index=(n_genes - self.rank, n_genes - 1))
+        singular = np.sqrt(np.maximum(values[::-1], np.finfo(float).tiny))
+        shrunk = np.maximum(singular - (sigma2 or 0) * self._penalty(sigma2), 0)
+        model = _Model(point.model.centre + offset, axes[:, ::-1], sigma2)
+        shared = (point.model, model, shrunk / singular)
+        scores, sums = self.problem.runner.sweep(self.problem.blocks, _score_block, shared, point.scores)
+        return model, scores, shrunk, sums
 
 
 def _completed(data: tuple[Array, Array], scores: Array, model: _Model) -> tuple[Array, Array, Array]:

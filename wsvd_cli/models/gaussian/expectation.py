@@ -1,6 +1,6 @@
 """One sweep over the cells, at given gene-side parameters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import State, Sums
 from wsvd_cli.models.gaussian.cells import Given, learn_block, packed_dots
 from wsvd_cli.models.gaussian.problem import Problem
+from wsvd_cli.models.gaussian.reading import Reading
 
 # Residuals are found as differences of sums of squares. Above this ratio, single precision loses them.
 MAX_SINGLE_SIGNAL = 500
@@ -33,15 +34,19 @@ class Genes:
             second += self.covariance
         return second
 
-    def given(
-        self, factor: Array, background: Array, precision: float, uncertain: bool, dtype: type
-    ) -> Given:
-        """What the blocks need, from the gene factor and the background's weights."""
+    def given(self, reading: Reading, precision: float, uncertain: bool = False) -> Given:
+        """What the blocks need to find their cells' posteriors, in the precision of `reading`."""
+        dtype, factor = reading.dtype, reading.gene_factor(self.sigma2)[:, None]
         second = self.second_moments(dtype)
-        second *= factor[:, None].astype(dtype)
-        first = (self.mean * factor[:, None]).astype(dtype)
+        second *= factor.astype(dtype)
+        background: Array = reading.background(self.sigma2).weights.astype(dtype) @ second
         return Given(
-            self.sigma2.astype(dtype), first, second, background.astype(dtype) @ second, precision, uncertain
+            self.sigma2.astype(dtype),
+            (self.mean * factor).astype(dtype),
+            second,
+            background,
+            precision,
+            uncertain,
         )
 
 
@@ -73,30 +78,27 @@ def expect(
 ) -> Expectation:
     """Give every cell its posterior under a N(0, I / precision) prior, and add up."""
     dtype = problem.reading.dtype if before is None else before[1].dtype
-    found = _sweep(problem, genes, precision, uncertain, before, dtype)
-    if dtype == np.float32 and not (found.square < MAX_SINGLE_SIGNAL * problem.count).all():
-        return _sweep(problem, genes, precision, uncertain, before, np.float64)
-    return found
+    while True:
+        given = genes.given(replace(problem.reading, dtype=dtype), precision, uncertain)
+        sent = given if problem.has_own else replace(given, second=given.second[:0])
+        shared = (sent, *(axes.astype(given.first.dtype) for axes in _common_axes(genes, before)))
+        means, sums = problem.runner.sweep(
+            problem.blocks, learn_block, shared, before[1].means if before else None
+        )
+        found = _added_up(problem, genes, given, means, sums)
+        if dtype == np.float64 or (found.square < MAX_SINGLE_SIGNAL * problem.count).all():
+            return found
+        dtype = np.float64
 
 
-def _sweep(
-    problem: Problem,
-    genes: Genes,
-    precision: float,
-    uncertain: bool,
-    before: tuple[Genes, Expectation] | None,
-    dtype: type,
-) -> Expectation:
-    factor, background = problem.gene_factor(genes.sigma2), problem.background(genes.sigma2).weights
-    given = genes.given(factor, background, precision, uncertain, dtype)
-    sent = given if problem.has_own else Given(**(vars(given) | {"second": given.second[:0]}))
-    new_axes, old_axes = _common_axes(genes, before)
-    state = None if before is None else before[1].means
-    shared = (sent, new_axes.astype(dtype), old_axes.astype(dtype))
-    means, sums = problem.runner.sweep(problem.blocks, learn_block, shared, state)
-
+def _added_up(problem: Problem, genes: Genes, given: Given, means: State, sums: Sums) -> Expectation:
+    """Join the blocks' own sums with the background's, and apply the gene factor."""
+    factor = problem.reading.gene_factor(genes.sigma2)
+    background, dtype = problem.reading.background(genes.sigma2).weights, given.first.dtype.type
     levels, own = sums.get("gram by level"), sums.get("gram")
-    weight = factor * (_last(own) + (0 if levels is None else levels[:, -1] @ background))
+    weight = factor * (
+        (0 if own is None else own[:, -1]) + (0 if levels is None else levels[:, -1] @ background)
+    )
     square, cross = factor * sums["square"], factor[:, None] * sums["cross"]
     if problem.reading.weighted:
         log_weight = sums.get("log w", 0) + problem.level_sizes @ np.log(background).sum(axis=1)
@@ -104,9 +106,8 @@ def _sweep(
         residual2 = sums["w² residual"] + _background_dots(background**2, sums.get("w² by level"), given)
     else:
         log_weight, weight2 = problem.count @ np.log(factor), factor * weight
-        fitted = _background_dots(background, levels, given) + (
-            0 if own is None else packed_dots(own, given.second)
-        )
+        fitted = 0 if own is None else packed_dots(own, given.second)
+        fitted += _background_dots(background, levels, given)
         residual2 = factor * (square - 2 * np.einsum("ij,ij->i", cross, genes.mean) + fitted)
     objective = sums["objective"] + (log_weight - square.sum() - problem.count.sum() * np.log(2 * np.pi)) / 2
     return Expectation(
@@ -126,11 +127,7 @@ def _sweep(
     )
 
 
-def _last(gram: Array | None) -> Array | float:
-    return 0 if gram is None else gram[:, -1]
-
-
-def _background_dots(weights: Array, level_moments: Array | None, given: Given) -> Array | float:
+def _background_dots(weights: Array, level_moments: Array | None, given: Given) -> Array | int:
     """Σ_levels weight_lj · trace(moment_l E[ṽ_j ṽ_j']), with the gene factor."""
     if level_moments is None:
         return 0

@@ -109,7 +109,7 @@ def _solution(problem: Problem, point: Point, trace: Trace) -> Solution:
 
 
 def _variational(problem: Problem, null: Null, rank: int, options: Options) -> Solution:
-    """For `auto`, begin with some more factors than stand out, and with `rank` if nearly all of those stay."""
+    """`auto` begins with a few more factors than stand out, and again with `rank` if too few go."""
     start = first_guess(problem, null, rank, options)
     guess = null.noise.variance / null.noise.variance.mean() if null.noise.per_gene else None
     solver = Solver(problem, null.noise, options, prune=options.rank is None)

@@ -120,17 +120,15 @@ class _Uncertainty:
 
     @classmethod
     def of(cls, fit: Fit, reading: Reading, wanted: Array) -> "_Uncertainty":
-        genes = stored_genes(fit, reading.columns)
-        variance = np.zeros((1, len(genes.sigma2))) if reading.poisson is None else reading.poisson
-        with np.errstate(divide="ignore", invalid="ignore"):  # with σ² = 0, no block stands on s² = 0
-            weights = 1 / (variance + genes.sigma2) if reading.weighted else np.ones_like(variance)
-            factor = np.ones_like(genes.sigma2) if reading.weighted else 1 / genes.sigma2
-            given = genes.given(factor, weights, float(fit.state["cell_precision"]), True, np.float64)
+        given = stored_genes(fit, reading.columns).given(reading, float(fit.state["cell_precision"]), True)
         asked, rank = stored_genes(fit, wanted), fit.scores.shape[1]
         twice = cholesky.pack(2 - np.eye(rank + 1))
         second = (asked.second_moments(np.float64) * twice)[:, : -rank - 1]
         covariance = None if asked.covariance is None else asked.covariance * twice
         sigma2 = np.where(fit.genes_used[wanted], asked.sigma2, np.nan)
+        if fit.gene_sigma2 is not None:  # from the estimate to its posterior mean, which few values raise
+            count = fit.per_gene["n_observed"][wanted]
+            sigma2 *= (count + 1) / np.maximum(count - 2, 1)
         moment = cholesky.pack(fit.state["moment"])
         return cls(reading, given, moment, fit.state["centre"], second, covariance, sigma2)
 

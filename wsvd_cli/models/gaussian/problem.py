@@ -1,6 +1,6 @@
 """The data of a fit: the transform and the genes chosen, and the blocks loaded."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -32,25 +32,16 @@ class Problem:
     blocks: Blocks
     cells_used: Array
     count: Array  # the number of observed values of each gene
-    variance: Array  # the background's s², levels × genes; no rows if no block stands on it
-    level_sizes: Array  # the number of cells on each of those rows
+    level_sizes: Array  # the number of cells on each row of the background
     has_own: bool  # whether some block has weights of its own
-    error_variance: float  # a typical s²
-    left_out: dict[str, int]
+    dense: bool  # whether no block holds sparse values
+    error_variance: float = 0.0  # a typical s²
+    left_out: dict[str, int] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of cells and genes in the fit."""
         return int(self.cells_used.sum()), len(self.reading.columns)
-
-    def gene_factor(self, sigma2: Array) -> Array:
-        """What the blocks' weights must be multiplied by."""
-        return np.ones_like(sigma2) if self.reading.weighted else 1 / sigma2
-
-    def background(self, sigma2: Array) -> Background:
-        """The background's weights, before `gene_factor`."""
-        weighted = self.reading.weighted
-        return Background(1 / (self.variance + sigma2) if weighted else np.ones_like(self.variance))
 
 
 def pose(
@@ -90,21 +81,27 @@ def pose(
     problem = load(runner, sources, reading)
     left_out["cells with nothing observed"] = int((~problem.cells_used).sum())
     left_out = {reason: count for reason, count in left_out.items() if count}
-    typical = census.error_variance if census is not None else float(np.median(problem.variance))
-    return replace(problem, left_out=left_out, error_variance=typical)
+    typical = (
+        census.error_variance if census else 0 if reading.poisson is None else np.median(reading.poisson)
+    )
+    return replace(problem, left_out=left_out, error_variance=float(typical))
 
 
 def load(runner: Runner, sources: list[RowSource], reading: Reading) -> Problem:
     """Read the blocks, and count what they hold."""
     blocks = runner.load(sources, reading.block)
-    variance = np.zeros((1, len(reading.columns))) if reading.poisson is None else reading.poisson
-    _, sums = runner.sweep(blocks, _count_block, len(variance))
-    count = Background(np.ones_like(variance)).total(sums, "count")[:, 0]
-    level_sizes = sums["count by level"][:, 0] if "count by level" in sums else np.zeros(0)
-    used = np.concatenate(sums["used"])
-    variance = variance[: len(level_sizes)]
+    levels = 1 if reading.poisson is None else len(reading.poisson)
+    _, sums = runner.sweep(blocks, _count_block, levels)
     return Problem(
-        runner, sources, reading, blocks, used, count, variance, level_sizes, "count" in sums, 0, {}
+        runner,
+        sources,
+        reading,
+        blocks,
+        cells_used=np.concatenate(sums["used"]),
+        count=Background(np.ones((levels, len(reading.columns)))).total(sums, "count")[:, 0],
+        level_sizes=sums.get("count by level", np.zeros((levels, 1)))[:, 0],
+        has_own="count" in sums,
+        dense=not sums["sparse"],
     )
 
 
@@ -162,4 +159,8 @@ def _count_block(block: Block, _: None, levels: int) -> tuple[None, Sums]:
     ones = np.ones(block.values.shape[1], block.values.dtype)
     present = Weighed(block, block.values, block.own_weights(ones, np.sign), ones)
     sizes = block.group_sizes(levels)[:, None].astype(ones.dtype)
-    return None, {"used": [block.used], **present.over_cells(sizes, "count")}
+    return None, {
+        "used": [block.used],
+        "sparse": 0 if isinstance(block.values, np.ndarray) else len(sizes),
+        **present.over_cells(sizes, "count"),
+    }

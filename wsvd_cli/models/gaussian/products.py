@@ -34,9 +34,9 @@ def weigh_stored(
     values: sparse.csr_array, weighed: Array, variance: Array, sigma2: Array
 ) -> tuple[Array, Array]:
     """z = weighed / (s² + σ²) for each stored entry, and Σ_i z_ij x_ij for each column."""
-    x, weighed, variance = (np.require(part, sigma2.dtype, "CW") for part in (values.data, weighed, variance))
+    x, weighed, variance = (_plain(part, sigma2.dtype) for part in (values.data, weighed, variance))
     result, totals = np.empty_like(x), np.zeros(values.shape[1])
-    _weigh(_columns(values), x, weighed, variance, np.require(sigma2, requirements="CW"), result, totals)
+    _weigh(_columns(values), x, weighed, variance, _plain(sigma2, sigma2.dtype), result, totals)
     return result, totals
 
 
@@ -47,12 +47,17 @@ def grouped_times(matrices: Array, group: Array, vectors: Array) -> Array:
     return out
 
 
+def _plain(array: Array, dtype: Any) -> Array:
+    """Contiguous and writable, so that each kernel is compiled once for each precision."""
+    return np.require(array, dtype, ["C", "W"])
+
+
 def _columns(rows: sparse.csr_array) -> Array:
-    return np.require(rows.indices, np.int32, "CW").view(np.uint32)
+    return _plain(rows.indices, np.int32).view(np.uint32)
 
 
 def _by_strips(product: Any, rows: sparse.csr_array, table: Array, n_out: int, spare: int = 0) -> Array:
-    offsets, values = np.require(rows.indptr, np.int64, "CW"), np.require(rows.data, table.dtype, "CW")
+    offsets, values = _plain(rows.indptr, np.int64), _plain(rows.data, table.dtype)
     columns, width = _columns(rows), _STRIP_BYTES // table.itemsize
     out = np.empty((n_out, table.shape[1]), table.dtype)
     strip, result = _strip(len(table), table.dtype), _strip(n_out + spare, table.dtype)
@@ -74,8 +79,7 @@ def _strip(n_rows: int, dtype: np.dtype) -> Array:
     )
 
 
-@intrinsic
-def _add_row(_: Any, target: Any, to: Any, factor: Any, source: Any, row: Any) -> Any:
+def _add_row_code(_: Any, target: Any, to: Any, factor: Any, source: Any, row: Any) -> Any:
     """target[to] += factor · source[row] for two strips, as one vector operation.
 
     Written as a loop, a row this short takes longer to set up than to add.
@@ -97,6 +101,9 @@ def _add_row(_: Any, target: Any, to: Any, factor: Any, source: Any, row: Any) -
         return context.get_dummy_value()
 
     return types.void(target, types.intp, target.dtype, source, types.intp), generate
+
+
+_add_row: Any = intrinsic(_add_row_code)
 
 
 @kernel

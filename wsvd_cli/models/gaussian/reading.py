@@ -7,7 +7,7 @@ from scipy import sparse
 
 from wsvd_cli.engine.source import Array, Rows
 from wsvd_cli.models.gaussian import counts
-from wsvd_cli.models.gaussian.block import Block, with_data
+from wsvd_cli.models.gaussian.block import Background, Block, stored_values, with_data
 
 _SCATTERED_BELOW = 0.08  # the share of entries observed under which sparse products beat BLAS
 _FULL_ABOVE = 0.25  # the share of entries stored over which sparse standard errors are made dense
@@ -25,6 +25,17 @@ class Reading:
     shift: Array | None = None  # taken off each column, so that sums of squares do not cancel
     dtype: type = np.float64
 
+    def gene_factor(self, sigma2: Array) -> Array:
+        """What the blocks' weights must be multiplied by."""
+        return np.ones_like(sigma2) if self.weighted else 1 / sigma2
+
+    def background(self, sigma2: Array) -> Background:
+        """The background's weights, before `gene_factor`."""
+        if self.poisson is not None:
+            return Background(1 / (self.poisson + sigma2))
+        # σ² may be 0 only where no s is, and then no block stands on this row.
+        return Background(1 / np.where(self.weighted & (sigma2 > 0), sigma2, 1)[None])
+
     def values(self, rows: Rows) -> tuple[Rows, Array | None]:
         """The columns on the model's scale, and each cell's size if they are logged."""
         values = self.select(rows)
@@ -32,7 +43,7 @@ class Reading:
             return values, None
         values = sparse.csr_array(values)
         sizes = self.depth.sizes(_without_nan(rows))
-        scale = np.repeat(1 / np.where(sizes > 0, sizes, 1), np.diff(values.indptr)).astype(self.dtype)
+        scale: Array = np.repeat(1 / np.where(sizes > 0, sizes, 1), np.diff(values.indptr)).astype(self.dtype)
         return with_data(values, np.log1p(values.data * scale)), sizes
 
     def select(self, rows: Rows) -> Rows:
@@ -83,10 +94,10 @@ class Reading:
         if np.count_nonzero(observed) < _SCATTERED_BELOW * observed.size:
             places = sparse.csr_array(observed)
             return self._from_observed(with_data(places, values[observed]), errors)
-        used = observed.any(axis=1)
+        used = np.asarray(observed.any(axis=1))
         rows = slice(None) if used.all() else used
         observed = observed[rows]
-        shifted = np.empty(observed.shape, self.dtype)
+        shifted: Array = np.empty(observed.shape, self.dtype)
         np.subtract(values[rows], 0 if self.shift is None else self.shift, out=shifted, casting="same_kind")
         # Branch-free: a mask that is half true defeats the predictor in np.where.
         bits = shifted.view(f"i{shifted.itemsize}")
@@ -123,7 +134,7 @@ class Reading:
         own = with_data(values, np.where(np.isnan(values.data), np.inf, 0)).copy()
         own.eliminate_zeros()
         if errors is not None:
-            own += with_data(errors, _variance(errors.data))
+            own += with_data(errors, _variance(stored_values(errors)))
         used &= (own == np.inf).sum(axis=1) < values.shape[1]
         values, own = values[used], own[used]
         variance = _at_stored(own, values).astype(self.dtype)
@@ -153,7 +164,7 @@ def _at_stored(matrix: Rows | None, places: sparse.csr_array) -> Array:
 
 
 def _without_nan(rows: Rows) -> Rows:
-    data = rows if isinstance(rows, np.ndarray) else rows.data
+    data = stored_values(rows)
     if not np.isnan(data).any():
         return rows
     return np.nan_to_num(rows) if isinstance(rows, np.ndarray) else with_data(rows, np.nan_to_num(data))

@@ -26,24 +26,24 @@ class Covariance:
 
     problem: Problem
     sigma2: Array
-    centre: Array  # μ
+    centre: Array | None  # μ; None if the blocks are centred already
     scale: Array  # c
     dtype: type
 
     def times(self, basis: Array) -> Array:
         """One pass over the cells."""
         problem = self.problem
-        scale = (self.scale * problem.gene_factor(self.sigma2))[:, None]
-        background = problem.background(self.sigma2)
-        table = scale * basis
-        centred = self.centre[:, None] * table
-        parts = (self.sigma2, table, centred, background.weights @ centred)
+        scale = (self.scale * problem.reading.gene_factor(self.sigma2))[:, None]
+        background, table = problem.reading.background(self.sigma2), scale * basis
+        parts = [self.sigma2, table]
+        if self.centre is not None:
+            parts += [self.centre[:, None] * table, background.weights * self.centre @ table]
         _, sums = problem.runner.sweep(
             problem.blocks, _times_block, [part.astype(self.dtype) for part in parts]
         )
-        return (
-            scale * (sums["cross"] - self.centre[:, None] * background.total(sums, "sum")) / problem.shape[0]
-        )
+        if self.centre is not None:
+            sums["cross"] -= self.centre[:, None] * background.total(sums, "sum")
+        return scale * sums["cross"] / problem.shape[0]
 
 
 @dataclass(frozen=True)
@@ -128,9 +128,12 @@ def _ritz(basis: Array, images: Array) -> tuple[Array, Array, Array]:
 
 
 def _times_block(block: Block, _: None, shared: list[Array]) -> tuple[None, Sums]:
-    sigma2, table, centred, background = shared
+    sigma2, table, *centring = shared
     weighed = block.weighed(sigma2)
-    offset = weighed.over_genes(centred, background)
-    scores = times(weighed.values, table) - (offset if block.group is None else offset[block.group])
+    scores = times(weighed.values, table)
+    if not centring:
+        return None, {"cross": transposed_times(weighed.values, scores)}
+    offset = weighed.over_genes(*centring)
+    scores -= offset if block.group is None else offset[block.group]
     by_group = scores if block.group is None else transposed_times(block.membership(len(offset)), scores)
     return None, {"cross": transposed_times(weighed.values, scores), **weighed.over_cells(by_group, "sum")}

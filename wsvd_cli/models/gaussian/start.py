@@ -1,15 +1,19 @@
 """Where a fit begins: the model without factors, then the closed form on mean-filled data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from wsvd_cli.engine.source import Array
+from wsvd_cli.engine.source import Array, Rows
 from wsvd_cli.errors import DataError
+from wsvd_cli.models.gaussian.block import Block
+from wsvd_cli.models.gaussian.cells import Given, posterior
 from wsvd_cli.models.gaussian.expectation import Genes, expect
 from wsvd_cli.models.gaussian.noise import LEAST_SHARE, Noise
 from wsvd_cli.models.gaussian.options import Options
 from wsvd_cli.models.gaussian.problem import Problem
+from wsvd_cli.models.gaussian.reading import Reading
 from wsvd_cli.models.gaussian.spectrum import Covariance, Spectrum, noise_level, supported_rank
 
 _NULL_STEPS = 2
@@ -32,7 +36,9 @@ class Null:
         """The covariance of the weighted residuals, scaled to unit noise, and its trace."""
         alike = not (problem.reading.weighted or self.noise.per_gene)
         scale = (np.full_like(self.weight, self.weight.mean()) if alike else self.weight) ** -0.5
-        return Covariance(problem, self.sigma2, self.centre, scale, dtype), float(self.residual2 @ scale**2)
+        centred = problem.reading.shift is not None and not problem.reading.weighted
+        covariance = Covariance(problem, self.sigma2, None if centred else self.centre, scale, dtype)
+        return covariance, float(self.residual2 @ scale**2)
 
 
 def fit_null(problem: Problem, options: Options) -> Null:
@@ -75,12 +81,14 @@ class Guess:
         return self._genes(self.values - self.level, self.level)
 
     def shrunk(self, rank: int) -> Genes:
-        """The first `rank` factors without the noise that sampling adds to them, as the variational form has it.
+        """The first `rank` factors for the variational form: without the noise that sampling adds to them.
 
         With few cells that is most of a weak factor, and left in, it would pass for structure.
         """
         n_cells, n_genes = self.problem.shape
         level = self.level * n_cells / max(n_cells - self.clear - self.options.center, 1)
+        if self.null.noise.per_gene:  # a noisy gene would pass for a factor too, so σ_j² comes from above
+            level = 1.0
         return self._genes(self.values[:rank] - level * (1 + n_genes / n_cells), level)
 
     def _genes(self, signal: Array, level: float) -> Genes:
@@ -104,4 +112,47 @@ def first_guess(problem: Problem, null: Null, rank: int, options: Options) -> Gu
         spectrum = spectrum.extended()
     level = max(noise_level(spectrum.values[:clear], total, problem.shape[1]), LEAST_SHARE)
     directions = spectrum.vectors[:, :rank] * covariance.scale[:, None]
-    return Guess(problem, null, options, directions, spectrum.values[:rank], level, clear)
+    guess = Guess(problem, null, options, directions, spectrum.values[:rank], level, clear)
+    hidden = problem.dense and problem.has_own and not null.noise.per_gene and 0 < clear < rank
+    return _look_beneath(guess, covariance) if hidden else guess
+
+
+def _look_beneath(guess: Guess, covariance: Covariance) -> Guess:
+    """Take the directions that do not stand out from the residuals of those that do.
+
+    Filling gaps with the mean turns part of each strong factor into noise, which hides the weak ones. The
+    solver would find them too, but a pass here costs k times less than one of its iterations.
+    """
+    problem, clear, reading = guess.problem, guess.clear, guess.problem.reading
+    start, n_genes = guess.closed_form(), problem.shape[1]
+    strong = replace(start, mean=start.mean[:, [*range(clear), -1]])
+    given = strong.given(reading, 1.0)
+    residual_block = partial(_residual_block, reading, given, strong.mean.astype(reading.dtype))
+    residuals = replace(problem, blocks=problem.runner.load(problem.sources, residual_block))
+    found = expect(residuals, Genes(np.zeros((n_genes, 1)), covariance.sigma2))
+    total = float(found.residual2 @ covariance.scale**2) / problem.shape[0]
+    count = len(guess.values) - clear
+    spectrum = Spectrum.begin(replace(covariance, problem=residuals, centre=None), count, guess.options.seed)
+    for _ in range(_MAX_PASSES):
+        spectrum = spectrum.extended()
+    more = supported_rank(spectrum.values[:count], total, (problem.shape[0] - clear, n_genes - clear))
+    weak = spectrum.vectors[:, :count] * covariance.scale[:, None]
+    return replace(
+        guess,
+        directions=np.hstack([guess.directions[:, :clear], weak]),
+        values=np.append(guess.values[:clear], spectrum.values[:count]),
+        level=max(noise_level(spectrum.values[:more], total, n_genes - clear), LEAST_SHARE),
+        clear=clear + more,
+    )
+
+
+def _residual_block(reading: Reading, given: Given, mean: Array, *rows: Rows) -> Block:
+    block = reading.block(*rows)
+    if not block.used.any():
+        return block
+    fitted = posterior(block.weighed(given.sigma2), given).mean @ mean[:, :-1].T + mean[:, -1]
+    if block.own is not None:
+        present = block.own if block.variance is None else block.own < np.inf
+        fitted *= present if block.group is None else present[block.group]
+    block = replace(block, values=block.values - fitted)
+    return block if reading.weighted else block.with_fixed_weights()

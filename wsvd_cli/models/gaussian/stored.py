@@ -1,6 +1,7 @@
 """A solution as a `Fit`, and back again."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,41 +31,24 @@ class Solution:
 
 def posterior_means(problem: Problem, genes: Genes, precision: float) -> Array:
     """E u_i for the problem's cells, under a N(0, I / precision) prior."""
-    weights = problem.background(genes.sigma2).weights
-    given = genes.given(problem.gene_factor(genes.sigma2), weights, precision, False, problem.reading.dtype)
-    return np.concatenate(
-        [sums["mean"] for sums in problem.runner.stream(problem.blocks, score_block, given)]
-    )
+    results = problem.runner.stream(problem.blocks, score_block, genes.given(problem.reading, precision))
+    return np.concatenate([result["mean"] for result in results])
 
 
 def as_fit(model: str, problem: Problem, null: Null, solution: Solution, center: bool) -> Fit:
     """Rotate to principal axes, and spread over all the cells and genes of the input."""
     genes, reading, factors = solution.genes, problem.reading, solution.factors.astype(float)
-    n_cells, (all_cells, all_genes) = len(factors), problem.sources[0].shape
+    n_cells = len(factors)
     centre = factors.mean(axis=0) * center
     factors -= centre
     moment = factors.T @ factors / (n_cells - center)
     to_scores, axes, variance = principal_axes(moment, genes.loadings)
     total = null.variance.sum() * n_cells / (n_cells - center)
     mu = genes.mean[:, -1] + (0 if reading.shift is None else reading.shift)
-    scores = np.zeros((all_cells, len(variance)), np.float32)
+    scores = np.zeros((len(problem.cells_used), len(variance)), np.float32)
     scores[problem.cells_used] = factors @ to_scores
 
-    def spread(values: Array) -> Array:
-        full = np.zeros((all_genes, *values.shape[1:]), values.dtype)
-        full[reading.columns] = values
-        return full
-
-    per_gene = {"W": spread(genes.loadings), "mu": spread(mu)}
-    state = _state(problem, solution) | {"centre": centre, "to_scores": to_scores, "moment": moment}
-    if reading.depth is not None:
-        per_gene["expected_count"] = reading.depth.expected
-    if isinstance(solution.prior, Learned):
-        per_gene |= {
-            "covariance_row": spread(np.arange(len(mu))),
-            "prior_scale": spread(solution.prior.scale),
-        }
-        state |= {"gamma": solution.prior.gamma, "gene_covariance": genes.covariance}
+    spread = partial(_spread, problem)
     for reason, count in problem.left_out.items():
         if reason.endswith("observed"):
             log.warning("Left out %s %s.", f"{count:,}", reason)
@@ -79,14 +63,33 @@ def as_fit(model: str, problem: Problem, null: Null, solution: Solution, center:
         cells_used=problem.cells_used,
         trace=solution.trace,
         gene_sigma2=spread(genes.sigma2) if null.noise.per_gene else None,
-        per_gene=per_gene,
-        state=state,
+        per_gene=_per_gene(problem, null, solution, mu),
+        state=_state(problem, solution) | {"centre": centre, "to_scores": to_scores, "moment": moment},
     )
 
 
+def _spread(problem: Problem, values: Array) -> Array:
+    full = np.zeros((problem.sources[0].shape[1], *values.shape[1:]), values.dtype)
+    full[problem.reading.columns] = values
+    return full
+
+
+def _per_gene(problem: Problem, null: Null, solution: Solution, mu: Array) -> dict[str, Array]:
+    arrays = {"W": solution.genes.loadings, "mu": mu}
+    if null.noise.per_gene:
+        arrays |= {"variance": null.noise.variance, "n_observed": problem.count}
+    if isinstance(solution.prior, Learned):
+        arrays |= {"covariance_row": np.arange(len(mu)), "prior_scale": solution.prior.scale}
+    depth = {} if problem.reading.depth is None else {"expected_count": problem.reading.depth.expected}
+    return {name: _spread(problem, array) for name, array in arrays.items()} | depth
+
+
 def _state(problem: Problem, solution: Solution) -> dict[str, Any]:
-    reading = problem.reading
+    reading, learned = problem.reading, {}
+    if isinstance(solution.prior, Learned):
+        learned = {"gamma": solution.prior.gamma, "gene_covariance": solution.genes.covariance}
     return {
+        **learned,
         "transform": "none" if reading.depth is None else "log",
         "errors": "poisson" if reading.poisson is not None else "given" if reading.weighted else "none",
         "zeros_missing": reading.zeros_missing,
