@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.models.gaussian.cases import fitted, planted, ppca, rms, weighted
+
+MODELS = pytest.mark.parametrize("model", [weighted, ppca])
+
+
+@pytest.mark.parametrize("rank", [3, 7, 20])
+@pytest.mark.parametrize("case", ["errors", "ppca", "ppca with gaps"])
+def test_planted_ranks_are_recovered(runner, rank, case):
+    """300 × 150, where each factor adds 0.09 to the variance of an entry, beside a σ² of 1."""
+    found = []
+    for seed in range(10):
+        missing, error = 0.2 * (case != "ppca"), 0.5 * (case == "errors")
+        _, x, s = planted(300, 150, [0.3] * rank, noise=1, missing=missing, error=error, seed=seed)
+        found.append((weighted(runner, x, s) if error else ppca(runner, x)).scores.shape[1])
+    assert found.count(rank) >= 9
+
+
+@MODELS
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_few_cells_and_many_genes(runner, model, missing):
+    assert model(runner, planted(20, 2000, [1, 1, 1], missing=missing)[1]).scores.shape[1] == 3
+
+
+@MODELS
+@pytest.mark.parametrize("rank", [None, 12])
+def test_factors_far_below_the_first_are_found_among_gaps(runner, model, rank):
+    truth, x, _ = planted(300, 100, 0.6 ** np.arange(12), noise=0.001, missing=0.3)
+    fit = model(runner, x, rank=rank)
+    assert fit.scores.shape[1] == 12
+    assert rms(fitted(fit) - truth) < 0.001
+
+
+@MODELS
+@pytest.mark.parametrize("missing", [0, 0.3])
+def test_data_without_noise_is_fitted_exactly(runner, model, missing):
+    truth, x, _ = planted(100, 40, [1] * 4, noise=0, missing=missing)
+    fit = model(runner, x)
+    assert fit.scores.shape[1] == 4
+    assert_allclose(fitted(fit), truth, atol=1e-4)
+
+
+@MODELS
+@pytest.mark.parametrize("missing", [0, 0.3])
+def test_noise_alone_is_called_noise(runner, caplog, model, missing):
+    assert model(runner, planted(200, 60, [0], missing=missing)[1]).scores.shape[1] == 2
+    assert "no structure" in caplog.text
+
+
+@pytest.mark.parametrize("options", [{"penalty": 2}, {"solver": "em"}])
+def test_a_fixed_penalty_takes_its_rank_from_the_variational_form(runner, options):
+    assert weighted(runner, planted(150, 60, [1] * 5, missing=0.1)[1], **options).scores.shape[1] == 5
+
+
+@MODELS
+def test_a_rank_asked_for_is_given_on_principal_axes(runner, model):
+    fit = model(runner, planted(300, 200, [1, 0.5], missing=0.1)[1], rank=8)
+    assert np.linalg.matrix_rank(fit.scores) == 8
+    assert_allclose(fit.loadings.T @ fit.loadings, np.eye(8), atol=1e-10)
+    assert_allclose(np.cov(fit.scores.T), np.diag(fit.variance), atol=1e-4)
+    assert (np.diff(fit.variance) < 0).all()
+    assert fit.variance_ratio.sum() == pytest.approx(1.25 / 1.5, abs=0.04)
