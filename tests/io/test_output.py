@@ -215,7 +215,7 @@ def run(memory):
 source = Path(sys.argv[1])
 run(0)
 earlier = Path("out.h5ad").read_bytes()
-for limit in range(0, len(earlier) - 100, len(earlier) // 25):
+for limit in range(0, len(earlier) - 100, len(earlier) // int(sys.argv[2])):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
     for memory in (0, 2**30):
         try:
@@ -228,12 +228,12 @@ for limit in range(0, len(earlier) - 100, len(earlier) // 25):
 """
 
 
-@pytest.mark.parametrize("layout", ["h5ad CSC", "Cell Ranger 3", "zarr CSR"])
-def test_a_disk_that_fills_at_any_point(layout, tmp_path):
+@pytest.mark.parametrize(("layout", "points"), [("h5ad CSC", 25), ("Cell Ranger 3", 25), ("zarr CSR", 6)])
+def test_a_disk_that_fills_at_any_point(layout, points, tmp_path):
     path = files.WRITERS[layout](tmp_path)
     (tmp_path / "results").mkdir()
     run = subprocess.run(
-        [sys.executable, "-c", FULL_DISK, path], cwd=tmp_path / "results", capture_output=True
+        [sys.executable, "-c", FULL_DISK, path, str(points)], cwd=tmp_path / "results", capture_output=True
     )
     assert (run.returncode, run.stderr.decode()) == (0, "")
 

@@ -84,6 +84,8 @@ def test_a_flag_against_the_evidence_wins_with_a_warning(tmp_path, read, caplog)
         ('"a" "b"\n"x 1" 1,5 2\n"y" 3 4,25\n', [[1.5, 2], [3, 4.25]], ["x 1", "y"], ["a", "b"]),
         (',a,b\n5" disc,1,2\n# note\n#3,,\n', [[1, 2], [np.nan] * 2], ['5" disc', "#3"], ["a", "b"]),
         (",a,b\nP1;P2;3,1,2\nP4;5,3,4\n", [[1, 2], [3, 4]], ["P1;P2;3", "P4;5"], ["a", "b"]),
+        ("Counts, 2024\ngene,1,2\nx,1,2\ny,3,4\n", [[1, 2], [3, 4]], ["x", "y"], ["1", "2"]),
+        ("Counts of run one\nid a b\nx 1 2\ny 3 4\n", [[1, 2], [3, 4]], ["x", "y"], ["a", "b"]),
         ("id,a\nx,16777217\ny,Inf\n", [[16777217], [np.inf]], ["x", "y"], ["a"]),
     ],
 )

@@ -91,6 +91,8 @@ def _header_position(records: list[list[str]]) -> int:
     width = mode([len(_trimmed(record)) for record in records[:0:-1]] or [0])
     for at, (record, following) in enumerate(pairwise(records)):
         filled = sum(map(bool, record))
+        if len(_trimmed(record)) != width == len(_trimmed(following)) and _has_corner(following):
+            continue  # a title with separators in it
         if not record[0].startswith("#"):
             if filled > max(1, (width - 1) // 2) or (width <= 2 and _is_number(following[-1])):
                 return at
@@ -99,8 +101,12 @@ def _header_position(records: list[list[str]]) -> int:
     return 0
 
 
+def _has_corner(record: list[str]) -> bool:
+    return not record[0] or is_heading(record[0])
+
+
 def _is_row(record: list[str]) -> bool:
-    named = bool(record[0]) and not record[0].startswith("#") and not is_heading(record[0])
+    named = not record[0].startswith("#") and not _has_corner(record)
     return named and len(record) > 1 and all(map(_is_number, record[1:][-3:]))
 
 
