@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test lint clean
 
-demo: $(VENV)/.installed  ## Fit the example counts and draw the report
+demo: $(VENV)/.installed
 	mkdir -p results
 	$(BIN)/wsvd poisson-fit example_data/counts.h5ad --batch batch -o results/fitted.h5ad
 	$(BIN)/wsvd report results/fitted.h5ad --color label -o results/report.html

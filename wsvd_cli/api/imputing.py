@@ -194,7 +194,8 @@ def _fit_or_load(job: Job, plan: _Plan) -> tuple[Fitted, dict[Slot, Any]]:
 
 
 def _predict(job: Job, plan: _Plan, fitted: Fitted, sd: bool) -> Iterator[dict[str, Array]]:
-    return fitted.predict(job.runner, plan.settings.kind, plan.genes, plan.settings.log_normalize, sd)
+    with stage("imputing"):  # the gene side; the rows are computed as they are written
+        return fitted.predict(job.runner, plan.settings.kind, plan.genes, plan.settings.log_normalize, sd)
 
 
 def _part(name: str, chunks: Iterable[dict[str, Array]]) -> Iterator[Array]:
