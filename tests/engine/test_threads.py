@@ -98,8 +98,11 @@ def test_map_keeps_order_uses_every_thread_and_runs_only_a_little_ahead():
             assert len(started) <= position + 6
 
 
-def test_blas_has_one_thread(runner):
-    _, sums = runner.sweep(runner.load([SOURCE], as_given), describe)
+def test_blas_and_openmp_have_one_thread():
+    import sklearn.neighbors  # noqa: F401  (loads OpenMP)
+
+    with ThreadRunner(2) as runner:
+        _, sums = runner.sweep(runner.load([SOURCE], as_given), describe)
     assert set(sums["blas"]) == {1}
 
 

@@ -8,7 +8,7 @@ from wsvd_cli.report.umap import fuzzy_graph, umap
 def test_the_graph_is_the_one_that_the_paper_defines():
     points = np.random.default_rng(0).normal(size=(80, 5)) * 1e-3
     directed = np.zeros((80, 80))
-    for cell, distances in enumerate(spatial.distance_matrix(points, points)):
+    for cell, distances in enumerate(spatial.distance.cdist(points, points)):
         nearest = np.argsort(distances)[1:15]
         excess = distances[nearest] - distances[nearest[0]]
         scale = optimize.brentq(lambda s, e=excess: np.exp(-e / s).sum() - np.log2(15), 1e-9, 1)

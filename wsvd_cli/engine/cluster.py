@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 import numpy as np
@@ -43,7 +43,7 @@ def open_cluster(scheduler: str | Client, local: ThreadRunner) -> Iterator["Clus
         if isinstance(scheduler, str):
             stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # we word its failures ourselves
             scheduler = stack.enter_context(_connect(scheduler))
-        crew = Crew(scheduler)
+        crew = Crew(cast(Client, scheduler))
         stack.callback(crew.dismiss)
         callers = ThreadPoolExecutor(len(crew.seats))
         stack.callback(callers.shutdown, wait=False, cancel_futures=True)

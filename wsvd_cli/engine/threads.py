@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import psutil
 import scipy.linalg  # noqa: F401  (loads scipy's BLAS, so that the thread limit reaches it)
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from wsvd_cli.engine.resources import MATRIX_SHARE
 from wsvd_cli.engine.source import RowSource
@@ -62,7 +62,9 @@ class ThreadRunner(Runner):
         self._window = 0
 
     def __enter__(self) -> Self:
-        self._stack.enter_context(threadpool_limits(1))
+        # OpenMP's limit, which some builds of BLAS follow, has to be set again on each thread.
+        self._limit_libraries = partial(ThreadpoolController().limit, limits=1)
+        self._stack.enter_context(self._limit_libraries())
         self._set_window(self._widest)
         return self
 
@@ -161,7 +163,7 @@ class ThreadRunner(Runner):
     def _set_window(self, window: int) -> None:
         """Threads beyond the window are ended, as each would hold on to the memory that it last used."""
         if min(window, self.threads) != min(self._window, self.threads):
-            self._pool = ThreadPoolExecutor(min(window, self.threads), "wsvd")
+            self._pool = ThreadPoolExecutor(min(window, self.threads), "wsvd", self._limit_libraries)
         self._window = window
 
 
