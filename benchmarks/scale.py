@@ -29,7 +29,7 @@ from wsvd_cli.simulate import Simulation
 
 COMMANDS = ["poisson-fit", "impute", "project", "report", "export", "fit", "ppca"]
 IMPUTED_GENES = ",".join(f"gene{number}" for number in range(1, 101))
-REFERENCE_CELLS = 10_000
+REFERENCE_CELLS = 4000
 NO_LIMIT = "1TB"
 
 
@@ -145,7 +145,7 @@ def rare(options: argparse.Namespace) -> None:
 
 
 def dask(options: argparse.Namespace) -> None:
-    """One-thread workers against as many threads."""
+    """One-thread workers against as many threads. The bytes are those of all sweeps, over the iterations."""
     from distributed import Client
 
     counts, fitted = atlas(options.folder, options.cells), options.folder / "fitted.h5ad"
