@@ -22,6 +22,7 @@ from wsvd_cli.models.result import MAX_AUTO_RANK, MIN_AUTO_RANK, Fit
 from wsvd_cli.models.survey import Survey
 
 _SPARE_FACTORS = 6
+_FIRST_WHEN_SCATTERED = 20
 
 
 def fit_weighted(
@@ -113,7 +114,10 @@ def _variational(problem: Problem, null: Null, rank: int, options: Options) -> S
     start = first_guess(problem, null, rank, options)
     guess = null.noise.variance / null.noise.variance.mean() if null.noise.per_gene else None
     solver = Solver(problem, null.noise, options, prune=options.rank is None)
-    for tried in (options.rank or min(rank, start.clear * 5 // 4 + _SPARE_FACTORS), rank):
+    first = min(rank, start.clear * 5 // 4 + _SPARE_FACTORS)
+    if problem.has_own and not problem.dense:  # among scattered values, single genes stand out as factors do
+        first = min(first, _FIRST_WHEN_SCATTERED)
+    for tried in (options.rank or first, rank):
         prior = Learned(np.ones(tried), np.ones(problem.shape[1]) if guess is None else guess, guess)
         point, trace = solver.run(start.shrunk(tried), prior)
         if tried == rank or point.rank < tried - 1:

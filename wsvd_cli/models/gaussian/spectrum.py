@@ -104,7 +104,7 @@ def supported_rank(values: Array, total: float, shape: tuple[int, int]) -> int:
     """How many of the leading eigenvalues variational empirical Bayes keeps, on complete data.
 
     With L ≤ M the sides of the matrix and α = L/M, it keeps a squared singular value above
-    M σ² (1 + τ)(1 + α/τ), where τ ≈ 2.5129 √α (Nakajima, Tomioka, Sugiyama and Babacan, 2015). σ² comes
+    M σ² (1 + τ)(1 + α/τ), where τ ≈ 2.5129 √α (Nakajima and colleagues, 2012). σ² comes
     from the values not kept, so the two are found in turn.
     """
     short, long = sorted(shape)

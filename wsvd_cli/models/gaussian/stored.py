@@ -55,7 +55,7 @@ def as_fit(model: str, problem: Problem, null: Null, solution: Solution, center:
     return Fit(
         model=model,
         scores=scores,
-        loadings=spread(axes),
+        loadings=spread(axes.astype(reading.dtype)),
         variance=variance,
         variance_ratio=variance / max(total, variance.sum()),
         gene_intercept=spread(mu + genes.loadings @ centre),
@@ -75,7 +75,7 @@ def _spread(problem: Problem, values: Array) -> Array:
 
 
 def _per_gene(problem: Problem, null: Null, solution: Solution, mu: Array) -> dict[str, Array]:
-    arrays = {"W": solution.genes.loadings, "mu": mu}
+    arrays = {"W": solution.genes.loadings.astype(problem.reading.dtype), "mu": mu}
     if null.noise.per_gene:
         arrays |= {"variance": null.noise.variance, "n_observed": problem.count}
     if isinstance(solution.prior, Learned):
