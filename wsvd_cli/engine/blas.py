@@ -8,7 +8,9 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import get_cython_function_address, intrinsic
+from numba.extending import get_cython_function_address
+
+from wsvd_cli.engine.jit import intrinsic
 
 # Linked by name, because a kernel that holds a raw address cannot be cached.
 _SYMBOL = "wsvd_sgemm"

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+import numba.extending
 
 from wsvd_cli.engine.cache import KernelCache
 
@@ -39,3 +40,8 @@ def inlined(function: Function) -> Function:
     Otherwise the loop is unrolled around the call first, and then vectorises with slow strided loads.
     """
     return cast(Function, _njit(inline="always", **_OPTIONS)(function))
+
+
+def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Declare a function that writes its own LLVM code. Kernels call it without its first argument."""
+    return numba.extending.intrinsic(function)

@@ -91,9 +91,9 @@ def csr_parts(rows: Rows) -> tuple[Array, Array, Array]:
     """Row offsets (int64), columns (int32) and values (float32): the one layout that kernels take."""
     matrix = sparse.csr_array(rows.astype(np.float32, copy=False)) if isinstance(rows, np.ndarray) else rows
     return (
-        np.require(matrix.indptr, np.int64, "CW"),
-        np.require(matrix.indices, np.int32, "CW"),
-        np.require(matrix.data, np.float32, "CW"),
+        np.require(matrix.indptr, np.int64, ["C", "W"]),
+        np.require(matrix.indices, np.int32, ["C", "W"]),
+        np.require(matrix.data, np.float32, ["C", "W"]),
     )
 
 

@@ -42,7 +42,7 @@ class Survey:
 
 def survey(runner: Runner, source: RowSource, genes: Array | None = None) -> Survey:
     """Look at every value of `source`. With a mask `genes`, the totals leave out the other columns."""
-    counted = np.ones(source.shape[1], bool) if genes is None else np.require(genes, bool, "CW")
+    counted = np.ones(source.shape[1], bool) if genes is None else np.require(genes, bool, ["C", "W"])
     blocks = runner.load([source], csr_parts, keep=False)
     _, sums = runner.sweep(blocks, _survey_block, counted)
     first: dict[str, Entry | None] = dict.fromkeys(_ODDITIES)
@@ -70,7 +70,7 @@ def _tally(
         total, whole = 0.0, True
         for at in range(first, last):
             y = values[at]
-            total += y if (y > 0) & (y < np.inf) & counted[np.uint32(columns[at])] else np.float32(0)
+            total += y if (y > 0) & (y < np.inf) & counted[np.uint32(columns[at])] else 0.0
             whole &= (y >= 0) & (y < np.inf) & (y == np.floor(y))
         cell_total[cell], log_total = total, np.log(total)
         for at in range(first, last):

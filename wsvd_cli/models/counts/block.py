@@ -73,14 +73,31 @@ class Block:
         known = np.column_stack([np.ones(len(offset)), covariates]).astype(np.float32)
         return cls(tiles, offset, batch.astype(np.int32), known, regressors(batch, n_batches, covariates))
 
-    def cell_derivatives(self, free: Array, genes: TiledGenes, basis: Array) -> tuple[Array, Array]:
-        """The log-likelihood's gradient in `free`, and the weights times `basis`, which has a row a gene."""
-        return self._derivatives(free, genes, False, genes.facing_free, basis)[:2]
+    def facing_genes(self, free: Array) -> Array:
+        """[known | u]."""
+        return np.hstack([self.known, free[:, :-1]])
 
-    def gene_derivatives(self, free: Array, genes: TiledGenes, basis: Array) -> Sums:
-        """Sums over the cells, for each gene. "curvature" is the weights times `basis`."""
-        facing = np.hstack([self.known, free[:, :-1]])
-        gradient, curvature, sums, by_batch = self._derivatives(free, genes, True, facing, basis)
+    def cell_derivatives(self, free: Array, genes: TiledGenes, basis: Array) -> tuple[Array, ...]:
+        """The log-likelihood's gradient in `free`, and the weights times `basis`, which has a row a gene."""
+        return self._derivatives(free, genes, False, genes.facing_free, basis, (self.batch, 0))[:2]
+
+    def gene_derivatives(
+        self,
+        free: Array,
+        genes: TiledGenes,
+        *,
+        basis: Array | None = None,
+        groups: tuple[Array, int] | None = None,
+    ) -> Sums:
+        """Sums over the cells, for each gene.
+
+        The weights are multiplied by `basis`, and added up in `groups` (each cell's, and how many there are).
+        """
+        basis = np.empty((len(free), 0), np.float32) if basis is None else basis
+        found = self._derivatives(
+            free, genes, True, self.facing_genes(free), basis, groups or (self.batch, 0)
+        )
+        gradient, curvature, sums, batch_score, batch_weight, group_weight = found
         n_genes = self.tiles.n_genes
         return {
             "gradient": gradient[:n_genes],  # in [effects | v]
@@ -88,27 +105,32 @@ class Block:
             "count_term": sums[0, :n_genes].sum(),  # Σ y (η − log(1 + σ²m))
             "log_spread": sums[1, :n_genes],  # Σ log(1 + σ²m)
             "fisher_weight": sums[2, :n_genes],  # Σ m / (1 + σ²m)
-            "batch_score": by_batch[0, :, :n_genes],
-            "batch_weight": by_batch[1, :, :n_genes],
+            "batch_score": batch_score[:, :n_genes],
+            "batch_weight": batch_weight[:, :n_genes],
+            "group_weight": group_weight[:, :n_genes],
         }
 
     def _derivatives(
-        self, free: Array, genes: TiledGenes, for_genes: bool, facing: Array, basis: Array
-    ) -> tuple[Array, Array, Array, Array]:
-        padded = len(genes.sigma2) * for_genes
-        height = padded or len(free)
+        self,
+        free: Array,
+        genes: TiledGenes,
+        for_genes: bool,
+        facing: Array,
+        basis: Array,
+        groups: tuple[Array, int],
+    ) -> tuple[Array, ...]:
+        padded, n_batches = len(genes.sigma2) * for_genes, len(genes.batch_offsets)
         results = (
-            np.zeros((height, facing.shape[1]), np.float32),
-            np.zeros((height, basis.shape[1]), np.float32),
+            *(np.zeros((padded or len(free), part.shape[1]), np.float32) for part in (facing, basis)),
             np.zeros((N_SUMS, padded)),
-            np.zeros((2, len(genes.batch_offsets), padded), np.float32),
+            *(np.zeros((levels, padded), np.float32) for levels in (n_batches, n_batches, groups[1])),
         )
         spare = np.empty(WORKSPACE + 16, np.float32)
         work = spare[-spare.ctypes.data % 64 // 4 :][:WORKSPACE]  # aligned to a cache line
         counts = (self.tiles.starts, self.tiles.places, self.tiles.counts)
+        cell_side = (np.hstack([self.known, free]), self.batch, groups[0].astype(np.int32))
         gene_side = (genes.by_tile, genes.batch_offsets, genes.sigma2)
-        cells = np.hstack([self.known, free])
-        derivatives(*counts, self.batch, cells, *gene_side, for_genes, facing, basis, *results, work)
+        derivatives(*counts, *cell_side, *gene_side, for_genes, facing, basis, *results, work)  # type: ignore[call-arg]
         return results
 
 

@@ -65,7 +65,7 @@ class Coding:
         """Batches that the fit did not see are numbered after those that it did."""
         sizes = totals if design.size_factors is None else design.size_factors
         covariates = np.empty((len(totals), 0)) if design.covariates is None else design.covariates
-        numbers = {str(level): number for number, level in enumerate(self.batch_levels)} or {None: 0}
+        numbers = {str(level): number for number, level in enumerate(self.batch_levels)} or {"": 0}
         batch = np.zeros(len(totals), np.int32)
         if design.batch is not None:
             renumbered = [numbers.setdefault(str(level), len(numbers)) for level in design.batch_levels]

@@ -13,7 +13,6 @@ from wsvd_cli.engine.sweep import Sums
 from wsvd_cli.models.counts.block import POISSON
 
 LOG_SPREAD = 1.0  # the prior standard deviation of log σ²_j about its centre
-START = 0.1
 _BOUNDS = (np.log(1e-4), np.log(1e3))
 _DIFFERENCE = 0.01  # the step in log σ² for the derivatives of the Γ terms
 
@@ -46,7 +45,10 @@ class CountTable:
 
 @dataclass(frozen=True)
 class Dispersion:
-    """σ² for each gene. `kind` is "gene", "common", "none", or for a fitted centre "about the centre" or "fixed"."""
+    """σ² for each gene.
+
+    `kind` is "gene", "common" or "none". For more genes under a fitted centre, "about the centre" or "fixed".
+    """
 
     kind: str
     table: CountTable
@@ -54,9 +56,19 @@ class Dispersion:
     centre: float
 
     @classmethod
-    def start(cls, kind: str, table: CountTable, sigma2: float = START) -> Self:
-        log_sigma2 = float(np.log(POISSON if kind == "none" else sigma2))
+    def equal(cls, kind: str, table: CountTable, sigma2: float) -> Self:
+        log_sigma2 = float(np.log(sigma2))
         return cls(kind, table, np.full(len(table.totals), log_sigma2), log_sigma2)
+
+    @classmethod
+    def by_moments(cls, kind: str, table: CountTable, squared_means: Array) -> Self:
+        """A share of each gene's whole overdispersion; factors will explain the rest. Give Σ_i m_ij²."""
+        if kind == "none":
+            return cls.equal(kind, table, POISSON)
+        pairs = np.bincount(table.genes, table.times * table.counts * (table.counts - 1), len(squared_means))
+        whole = np.log(np.clip((pairs + 1) / (squared_means + 1) - 1, 0.1, 30) / 4)
+        centre = float(np.median(whole))
+        return cls(kind, table, centre + (whole - centre) * (kind == "gene") / 2, centre)
 
     @cached_property
     def sigma2(self) -> Array:
@@ -71,6 +83,7 @@ class Dispersion:
         per_gene = self._rising - sums["log_spread"] / self.sigma2
         return float(sums["count_term"] + per_gene.sum()) - self.table.log_factorials
 
+    @cached_property
     def saturated_log_likelihood(self) -> float:
         """The log-likelihood with every mean equal to its count."""
         table = self.table

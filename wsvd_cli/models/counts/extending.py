@@ -8,7 +8,7 @@ from wsvd_cli.engine.loop import iterate
 from wsvd_cli.engine.source import Array, RowSource
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.models.counts.block import Genes
-from wsvd_cli.models.counts.cells import Cells, Groups, measure
+from wsvd_cli.models.counts.cells import Cells, measure
 from wsvd_cli.models.counts.design import CellInputs
 from wsvd_cli.models.counts.dispersion import Dispersion
 from wsvd_cli.models.counts.prior import Prior, Variational
@@ -24,12 +24,12 @@ _MAX_ITER = 50
 def fit_more_genes(
     runner: Runner, source: RowSource, inputs: CellInputs, free: Array, fit: Fit, genes: Array
 ) -> tuple[Genes, Prior]:
-    """The columns `genes`, under the fit's own priors, so that no gene depends on which others are asked for."""
-    used = fit.cells_used
+    """The columns `genes`, under the fit's own priors, so that none depends on which others are asked for."""
+    used, to_scores = fit.cells_used, fit.state["to_scores"]
     inputs = replace(inputs, offset=free[:, -1].astype(np.float64)).rows(used)
     problem = Problem(runner, cells_of(source, used), inputs, positions(genes, source.shape[1]))
     kind = {"gene": "about the centre", "common": "fixed", "none": "none"}[fit.state["dispersion"]]
-    dispersion = Dispersion.start(kind, problem.table, np.exp(fit.state["log_sigma2_centre"]))
+    dispersion = Dispersion.equal(kind, problem.table, np.exp(fit.state["log_sigma2_centre"]))
     prior = stored_prior(fit, problem.weight(dispersion.sigma2), np.ones(len(genes)))
     solver = Solver(problem, cell_intercept=False, drop_factors=False)
 
@@ -39,14 +39,14 @@ def fit_more_genes(
         prior = moved.prior
         if isinstance(prior, Variational):
             prior = prior.with_gene_scale(moved.genes.factors**2)
-        groups = replace(point.groups, centres=point.groups.moved(point.sums))
-        _, sums = runner.sweep(problem.blocks, measure, (moved.genes.tiled, groups), point.cells)
+        curvature = point.curvature.following(point.sums, np.eye(len(to_scores)), to_scores.T)
+        _, sums = runner.sweep(problem.blocks, measure, (moved.genes.tiled, curvature), point.cells)
         step = moved.motion.step[:, -len(sums["moment"]) :]
         change = np.sqrt(np.vecdot(step @ sums["moment"], step).mean() / problem.n_cells) / pace
-        return replace(moved, prior=prior, groups=groups, sums=sums, change=float(change))
+        return replace(moved, prior=prior, curvature=curvature, sums=sums, change=float(change))
 
     cells = [Cells.at(rows) for rows in runner.split(problem.blocks, free[used])]
     null = problem.null_genes(dispersion.sigma2, fit.scores.shape[1])
-    point = solver.start(null, dispersion, prior, cells, Groups.start(fit.state["to_scores"].T))
+    point = solver.start(null, dispersion, prior, cells, to_scores @ to_scores.T)
     point, _ = iterate(point, advance, max_iter=_MAX_ITER, tol=_TOLERANCE)
     return point.genes, point.prior

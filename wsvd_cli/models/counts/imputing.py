@@ -96,7 +96,10 @@ class _Spread:
         )
         from_genes = np.column_stack([loading_variance, intercept_variance])
         return cls(
-            information, np.append(fit.state["cell_ridge"], 0) + 1e-9, from_cells, np.float32(from_genes)
+            information,
+            np.append(fit.state["cell_ridge"], 0) + 1e-9,
+            from_cells,
+            from_genes.astype(np.float32),
         )
 
     def __call__(self, free: Array) -> Array:

@@ -1,7 +1,7 @@
 """The count model's inner loops, on tiles small enough to stay in cache.
 
 For a tile: one product gives the predictor η, one fused loop turns it into the score (y − m)/(1 + σ²m) and
-the weight m/(1 + σ²m), and products of those with the other side's factors give gradient and curvature.
+the weight −∂score/∂η, and products of those with the other side's factors give gradient and curvature.
 """
 
 import math
@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 from numpy.polynomial import Chebyshev, Polynomial
 
 from wsvd_cli.engine.blas import gemm
-from wsvd_cli.engine.jit import helper, inlined, kernel
+from wsvd_cli.engine.jit import helper, inlined, intrinsic, kernel
 from wsvd_cli.engine.source import Array
 
 TILE = 128
@@ -73,7 +72,7 @@ def _log1p(x: Any) -> Any:
 
 @inlined
 def _entry(work: Array, at: Any, gene: Any) -> tuple[Any, Any, Any, Any]:
-    """Replace one entry's η and y by its score and weight. Returns y, η, σ²m and the weight."""
+    """Replace one entry's η and y by its score and weight. Returns y, η, σ²m and the expected weight."""
     eta, y = work[at], work[at + np.uint64(_WEIGHT)]
     eta = MAX_ETA if eta > MAX_ETA else eta
     mean = _exp(eta if eta > MIN_ETA else MIN_ETA)
@@ -103,39 +102,51 @@ def _score_tile_with_sums(work: Array, height: int) -> None:
             work[np.uint64(_SUMS + 2 * TILE + gene)] += weight
 
 
+@helper
+def _add_by_level(work: Array, first: int, levels: Array, left: int, totals: Array) -> None:
+    """Add each row of a tile to its cell's row of `totals`, if that has any."""
+    for row in range(len(levels) if len(totals) else 0):
+        level, start = np.uint32(levels[row]), first + row * TILE
+        for gene in range(TILE):
+            totals[level, np.uint64(left + gene)] += work[np.uint64(start + gene)]
+
+
 @kernel
 def derivatives(
     starts: Array,
     places: Array,
     counts: Array,
-    batch: Array,
     cells: Array,
+    batch: Array,
+    group: Array,
     genes_by_tile: Array,
     batch_offsets: Array,
     sigma2: Array,
     for_genes: bool,
-    factors: Array,
+    facing: Array,
     basis: Array,
     gradient: Array,
     curvature: Array,
     sums: Array,
-    by_batch: Array,
+    batch_score: Array,
+    batch_weight: Array,
+    group_weight: Array,
     work: Array,
 ) -> None:
-    """Add score · `factors` to `gradient` and weight · `basis` to `curvature`, for the genes or the cells."""
+    """Add score · `facing` to `gradient` and weight · `basis` to `curvature`, for the genes or the cells."""
     tiles = work[: 2 * _AREA].reshape(2 * TILE, TILE)
     n_across = len(genes_by_tile)
     for top in range(0, len(cells), TILE):
         height = min(TILE, len(cells) - top)
+        band = slice(top, top + height)
         score, weight = tiles[:height], tiles[TILE : TILE + height]
         for across in range(n_across):
             left, tile = across * TILE, top // TILE * n_across + across
-            gemm(False, cells[top : top + height], genes_by_tile[across], 0, score)
-            if len(batch_offsets):
-                for row in range(height):
-                    level = batch[top + row]
-                    for gene in range(TILE):
-                        work[np.uint64(row * TILE + gene)] += batch_offsets[level, np.uint64(left + gene)]
+            gemm(False, cells[band], genes_by_tile[across], 0, score)
+            for row in range(height if len(batch_offsets) else 0):
+                level = np.uint32(batch[top + row])
+                for gene in range(TILE):
+                    work[np.uint64(row * TILE + gene)] += batch_offsets[level, np.uint64(left + gene)]
             for at in range(_WEIGHT, WORKSPACE):
                 work[np.uint64(at)] = 0
             for gene in range(TILE):
@@ -143,26 +154,23 @@ def derivatives(
             for at in range(np.uint64(starts[2 * tile]), np.uint64(starts[2 * tile + 2])):
                 work[np.uint64(_WEIGHT) + places[at]] = counts[at]
 
-            if not for_genes:
-                _score_tile(work, height)
-                gemm(False, score, factors[left : left + TILE], 1, gradient[top : top + height])
-                gemm(False, weight, basis[left : left + TILE], 1, curvature[top : top + height])
-                continue
-
-            for at in range(starts[2 * tile + 1], starts[2 * tile + 2]):
-                eta, gene = np.float64(min(work[places[at]], MAX_ETA)), left + places[at] % TILE
-                log_spread = math.log1p(sigma2[gene] * math.exp(eta))
-                sums[0, gene] += counts[at] * (eta - log_spread)
-                sums[1, gene] += log_spread
-            _score_tile_with_sums(work, height)
-            gemm(True, score, factors[top : top + height], 1, gradient[left : left + TILE])
-            gemm(True, weight, basis[top : top + height], 1, curvature[left : left + TILE])
-            for kind in range(N_SUMS):
-                for gene in range(TILE):
-                    sums[kind, np.uint64(left + gene)] += work[np.uint64(_SUMS + kind * TILE + gene)]
-            if len(batch_offsets):
-                for row in range(2 * height):
-                    kind, level = row % 2, batch[top + row // 2]
-                    first = kind * _AREA + row // 2 * TILE
+            if for_genes:
+                for at in range(starts[2 * tile + 1], starts[2 * tile + 2]):
+                    eta, gene = np.float64(min(work[places[at]], MAX_ETA)), left + places[at] % TILE
+                    log_spread = math.log1p(sigma2[gene] * math.exp(eta))
+                    sums[0, gene] += counts[at] * (eta - log_spread)
+                    sums[1, gene] += log_spread
+                _score_tile_with_sums(work, height)
+                for kind in range(N_SUMS):
                     for gene in range(TILE):
-                        by_batch[kind, level, np.uint64(left + gene)] += work[np.uint64(first + gene)]
+                        sums[kind, np.uint64(left + gene)] += work[np.uint64(_SUMS + kind * TILE + gene)]
+                _add_by_level(work, np.int64(_SCORE), batch[band], left, batch_score)
+                _add_by_level(work, np.int64(_WEIGHT), batch[band], left, batch_weight)
+                _add_by_level(work, np.int64(_WEIGHT), group[band], left, group_weight)
+            else:
+                _score_tile(work, height)
+
+            own, other = (slice(left, left + TILE), band) if for_genes else (band, slice(left, left + TILE))
+            gemm(for_genes, score, facing[other], 1, gradient[own])
+            if basis.shape[1]:
+                gemm(for_genes, weight, basis[other], 1, curvature[own])

@@ -7,8 +7,8 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array
 
-MOMENTUM = 0.3  # on each side; the two add up, and must stay below 1
-MAX_MOVE = 1.0  # root mean square, in a row of η
+MOMENTUM = 0.35  # on each side; the two add up, and must stay below 1
+MAX_MOVE = 4.0  # root mean square, in a row of η
 DAMPING = 1e-3  # added to every curvature, for parameters that the data do not determine
 
 
@@ -45,3 +45,8 @@ def capped(step: Array, metric: Array) -> Array:
     """`step`, with no row moving η by more than `MAX_MOVE`."""
     mean_square = np.maximum(np.vecdot(step @ metric, step), MAX_MOVE**2)
     return step * (MAX_MOVE / np.sqrt(mean_square))[:, None]
+
+
+def without_dust(values: Array) -> Array:
+    """Zero what a dying factor leaves, before its products become subnormal numbers, which are slow."""
+    return values * (np.abs(values) > 1e-15)

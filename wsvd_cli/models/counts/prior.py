@@ -94,7 +94,7 @@ class Variational:
     @property
     def loading_variance(self) -> Array:
         """t, at its optimum."""
-        return self.shrinkage / (self.n_cells * self.weight)[:, None]
+        return np.outer(self.gene_scale, self.factor_scale) / (1 + self.signal)
 
     @cached_property
     def cell_ridge(self) -> Array:
@@ -117,9 +117,9 @@ class Variational:
         return (np.vecdot(factors @ spread, factors) + self.loading_variance @ np.diag(moment + spread)) / 2
 
     def worth(self, moment: Array, factors: Array) -> Array:
-        """About how much the objective would lose without each factor. Not positive: the data lack it."""
+        """About what each factor adds to the log-likelihood, over what it adds to the penalty."""
         gain = np.diag(moment) * (self.weight @ factors**2 / 2 + self.cell_ridge)
-        return gain - self._factor_costs(moment, factors)
+        return gain / self._factor_costs(moment, factors)
 
     def weighted(self, weight: Array) -> Self:
         return replace(self, weight=weight)
@@ -133,14 +133,12 @@ class Variational:
 
         In the new basis the scores have E[uu'] = I and the loadings are uncorrelated.
         """
-        prior, basis = self, np.eye(len(moment))
-        for _ in range(INNER):
-            prior, turn = prior._turned(moment, factors)
-            inverse = np.linalg.inv(turn)
-            factors, moment, basis = factors @ turn, inverse @ moment @ inverse.T, basis @ turn
-            squares = factors**2
-            prior = prior._with_factor_scale(squares).with_gene_scale(squares)
-        return prior.with_score_covariance(factors), basis
+        prior, basis = self._turned(moment, factors)
+        factors = factors @ basis
+        squares = factors**2
+        return prior._with_factor_scale(squares).with_gene_scale(squares).with_score_covariance(
+            factors
+        ), basis
 
     def with_score_covariance(self, factors: Array) -> Self:
         return replace(self, score_covariance=np.linalg.inv(self._score_precision(factors)))
@@ -182,7 +180,6 @@ class Variational:
         return (scores + loadings) / 2
 
 
-INNER = 2
 Prior: TypeAlias = Ridge | Variational
 
 

@@ -37,10 +37,10 @@ class Problem:
         """c: the Fisher weight of each gene at its mean."""
         return self.mean / (1 + sigma2 * self.mean)
 
-    def regressor_moment(self, *, by_depth: bool = False) -> Array:
+    def regressor_moment(self) -> Array:
         inputs = self.inputs
         matrix = regressors(inputs.batch, inputs.n_batches, inputs.covariates)
-        return (matrix.T @ (matrix * np.exp(inputs.offset)[:, None] if by_depth else matrix)).toarray()
+        return (matrix.T @ matrix).toarray()
 
     def null_genes(self, sigma2: Array, rank: int) -> Genes:
         """Each gene at its mean in each batch, with loadings of zero."""

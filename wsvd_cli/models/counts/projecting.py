@@ -8,7 +8,7 @@ import numpy as np
 from wsvd_cli.engine.source import Array, MemorySource, Rows, RowSource
 from wsvd_cli.engine.sweep import Runner, Sums
 from wsvd_cli.models.counts.block import Block, Genes
-from wsvd_cli.models.counts.cells import CellSolver
+from wsvd_cli.models.counts.curvature import CellCurvature, SharedCellCurvature
 from wsvd_cli.models.counts.design import Coding, Design
 from wsvd_cli.models.counts.motion import capped
 from wsvd_cli.models.counts.problem import cells_of, positions
@@ -42,7 +42,7 @@ class _Query:
 @dataclass(frozen=True)
 class _Shared:
     genes: Genes
-    solver: CellSolver
+    curvature: CellCurvature
     position: Array
     n_batches: int
     measure_batches: bool
@@ -87,8 +87,8 @@ def _gene_side(reference: Fit, gene_map: Array, n_batches: int) -> _Shared:
         genes = replace(genes, batch_offsets=np.pad(genes.batch_offsets, ((0, unseen), (0, 0))))
     mean, state = reference.per_gene["mean"][gene_map[columns]], reference.state
     weight = mean / (1 + genes.sigma2 * mean)
-    solver = CellSolver.of(genes, weight, state["cell_ridge"], state["cell_intercept"])
-    return _Shared(genes, solver, positions(columns, len(gene_map)), n_batches, False)
+    curvature = SharedCellCurvature.of(genes, weight, state["cell_ridge"], state["cell_intercept"])
+    return _Shared(genes, curvature, positions(columns, len(gene_map)), n_batches, False)
 
 
 def _step_new_batches(genes: Genes, sums: Sums, n_known: int) -> Genes:
@@ -104,26 +104,26 @@ def _place(query: _Query, free: Array, shared: _Shared) -> tuple[Array, Sums]:
     if not shared.measure_batches:
         return free, {}
     block = query.block(np.arange(len(free)), shared)
-    return free, block.gene_derivatives(free, shared.genes.tiled, np.ones((len(free), 1), np.float32))
+    return free, block.gene_derivatives(free, shared.genes.tiled)
 
 
 def _optimum(query: _Query, free: Array, shared: _Shared) -> Array:
     """L-BFGS for every cell at once. Each cell's problem is concave, so its curvature pairs are sound."""
-    solver, active = shared.solver, np.arange(len(free))
+    curvature, active = shared.curvature, np.arange(len(free))
     block = query.block(active, shared)
     history: deque[tuple[Array, Array]] = deque(maxlen=_HISTORY)
     step = before = np.zeros_like(free)
     for _ in range(_MAX_STEPS):
-        gradient, weight = block.cell_derivatives(free[active], shared.genes.tiled, solver.basis)
-        gradient -= free[active] * solver.ridge
+        gradient, weight = block.cell_derivatives(free[active], shared.genes.tiled, curvature.basis)
+        gradient -= free[active] * curvature.ridge
         history.append((step, before - gradient))
         ahead, behind = np.vecdot(gradient, step), np.vecdot(before, step)
-        onward = capped(_direction(gradient, weight, history, solver), solver.metric)
+        onward = capped(_direction(gradient, weight, history, curvature), curvature.metric)
         overshot = ahead < -np.abs(behind)  # then go back along the line, to where the slope should vanish
         back = np.maximum(ahead / np.where(overshot, behind - ahead, 1), -0.7)
         step, before = np.where(overshot[:, None], back[:, None] * step, onward), gradient
         free[active] += step
-        moving = np.vecdot(step @ solver.metric, step) > _TOLERANCE**2
+        moving = np.vecdot(step @ curvature.metric, step) > _TOLERANCE**2
         if not moving.any():
             break
         if moving.mean() < 0.6:
@@ -134,17 +134,17 @@ def _optimum(query: _Query, free: Array, shared: _Shared) -> Array:
 
 
 def _direction(
-    gradient: Array, weight: Array, history: deque[tuple[Array, Array]], solver: CellSolver
+    gradient: Array, weight: Array, history: deque[tuple[Array, Array]], curvature: CellCurvature
 ) -> Array:
     """The two-loop recursion, row by row."""
     direction, parts = gradient.copy(), []
     for step, change in reversed(history):
-        curvature = np.vecdot(step, change)
-        inverse = 1 / np.where(curvature > 1e-9, curvature, np.inf)
+        bend = np.vecdot(step, change)
+        inverse = 1 / np.where(bend > 1e-9, bend, np.inf)
         share = inverse * np.vecdot(step, direction)
         direction -= share[:, None] * change
         parts.append((step, change, inverse, share))
-    direction = solver.direction(direction, weight)
+    direction = curvature.direction(direction, weight)
     for step, change, inverse, share in reversed(parts):
         direction += (share - inverse * np.vecdot(change, direction))[:, None] * step
     return direction

@@ -4,11 +4,12 @@ The objective is the negative binomial log-likelihood, less the prior's penalty 
 
 1. A Newton step for every gene, and one for σ², from the sums of the last sweep.
 2. Changes that leave η alone but lower the penalty: centre the scores and the loadings, rotate, and
-   re-estimate the prior. Factors that are worth nothing are dropped.
+   re-estimate the prior. Factors that cost more than they are worth are dropped.
 3. A sweep: a Newton step for every cell, then the objective and the genes' derivatives.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -16,16 +17,24 @@ from scipy.linalg import block_diag
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import State, Sums
 from wsvd_cli.models.counts.block import Genes
-from wsvd_cli.models.counts.cells import CellSolver, CellStep, Gauge, Groups, measure, step_cells
+from wsvd_cli.models.counts.cells import CellStep, Gauge, measure, step_cells
+from wsvd_cli.models.counts.curvature import (
+    CellCurvature,
+    ExactGeneCurvature,
+    GeneCurvature,
+    GroupedGeneCurvature,
+    SharedCellCurvature,
+)
 from wsvd_cli.models.counts.dispersion import Dispersion
 from wsvd_cli.models.counts.genes import step_genes
 from wsvd_cli.models.counts.motion import Motion
-from wsvd_cli.models.counts.prior import Prior, Variational
+from wsvd_cli.models.counts.prior import Prior, Ridge, Variational
 from wsvd_cli.models.counts.problem import Problem
 from wsvd_cli.models.result import MIN_AUTO_RANK
 
 CAUTION = 0.3  # each retry shortens the step by this factor
-_SETTLING = 2  # iterations before a factor may be dropped
+MAX_EXACT_RANK = 64
+_LEAST_WORTH = (0, 0, 0.7, 0.7, 0.7, 1)  # by iteration: a weak factor is given time to grow
 _LEAST_SIZE = 0.1  # changes are measured against at least this squared length of a cell's scores
 
 
@@ -37,13 +46,13 @@ class Point:
     dispersion: Dispersion
     prior: Prior
     motion: Motion
-    groups: Groups
+    curvature: GeneCurvature
     cells: State
     sums: Sums
     age: int = 0
     change: float = np.inf
 
-    @property
+    @cached_property
     def objective(self) -> float:
         penalty = self.prior.penalty(self.sums["moment"], self.genes.factors) + self.dispersion.penalty
         return self.dispersion.log_likelihood(self.sums) - penalty
@@ -64,59 +73,54 @@ class Solver:
         self.problem, self.cell_intercept, self.drop_factors = problem, cell_intercept, drop_factors
         self._regression = np.linalg.pinv(problem.regressor_moment(), hermitian=True)
 
-    def start(
-        self, genes: Genes, dispersion: Dispersion, prior: Prior, cells: State, groups: Groups
-    ) -> Point:
-        problem = self.problem
-        cells, sums = problem.runner.sweep(problem.blocks, measure, (genes.tiled, groups), cells)
-        return Point(genes, dispersion, prior, Motion.still(sums["gradient"]), groups, cells, sums)
+    def start(self, genes: Genes, dispersion: Dispersion, prior: Prior, cells: State, metric: Array) -> Point:
+        """`metric` gives the distances between cells, from their u."""
+        exact = isinstance(prior, Ridge) and len(metric) <= MAX_EXACT_RANK
+        curvature = ExactGeneCurvature() if exact else GroupedGeneCurvature.start(metric)
+        cells, sums = self.problem.runner.sweep(self.problem.blocks, measure, (genes.tiled, curvature), cells)
+        return Point(genes, dispersion, prior, Motion.still(sums["gradient"]), curvature, cells, sums)
 
     def advance(self, point: Point, retries: int) -> Point:
-        pace = CAUTION**retries
-        stepped, gauge = self.regauge(self.step_genes(point, pace), refit=retries < 2, drop=retries == 0)
-        genes, problem = stepped.genes, self.problem
-        gene_weight = point.sums["weight"]
-        solver = CellSolver.of(genes, gene_weight, stepped.prior.cell_ridge, self.cell_intercept)
-        shared = CellStep(gauge, genes.tiled, solver, stepped.groups, pace)
+        """One iteration. Retries give up first the dropping of factors, then the prior's update."""
+        problem, pace = self.problem, CAUTION**retries
+        moved, gauge = self.regauge(self.step_genes(point, pace), refit=retries < 2, drop=retries == 0)
+        kind = CellCurvature if isinstance(point.curvature, ExactGeneCurvature) else SharedCellCurvature
+        for_cells = kind.of(moved.genes, point.sums["weight"], moved.prior.cell_ridge, self.cell_intercept)
+        shared = CellStep(gauge, moved.genes.tiled, for_cells, moved.curvature, pace)
         cells, sums = problem.runner.sweep(problem.blocks, step_cells, shared, point.cells)
-        moved = replace(stepped, cells=cells, sums=sums, age=point.age + 1)
-        return replace(moved, change=_score_change(point, moved, problem.n_cells) / pace)
+        moved = replace(moved, cells=cells, sums=sums, age=point.age + 1)
+        if isinstance(point.prior, Ridge):
+            return replace(moved, change=_deviance_change(point, moved) / pace**0.5)
+        on_trial = self.drop_factors and moved.age < len(_LEAST_WORTH) - 1
+        return replace(moved, change=max(_score_change(point, moved, problem.n_cells) / pace, on_trial))
 
     def step_genes(self, point: Point, pace: float) -> Point:
         """Step 1. The sums are left as they were."""
-        sums, prior, factors = point.sums, point.prior, point.genes.factors
+        problem, sums, prior, sigma2 = self.problem, point.sums, point.prior, point.dispersion.sigma2
         genes, motion = step_genes(
-            self.problem.runner, point.genes, point.motion, sums, prior.gene_ridge, pace
+            problem.runner, point.genes, point.motion, sums, point.curvature, prior.gene_ridge, pace
         )
-        sigma2 = point.dispersion.sigma2
-        slope = prior.weight_slope(sums["moment"], factors) * sigma2 * self.problem.weight(sigma2) ** 2
+        slope = prior.weight_slope(sums["moment"], point.genes.factors) * sigma2 * problem.weight(sigma2) ** 2
         dispersion = point.dispersion.stepped(sums, slope, pace)
         genes, prior = (
             replace(genes, sigma2=dispersion.sigma2),
-            prior.weighted(self.problem.weight(dispersion.sigma2)),
+            prior.weighted(problem.weight(dispersion.sigma2)),
         )
         return replace(point, genes=genes, prior=prior, motion=motion, dispersion=dispersion)
 
     def regauge(self, point: Point, *, refit: bool, drop: bool) -> tuple[Point, Gauge]:
-        """Step 2. The cells are left to follow through the `Gauge`."""
-        genes, prior, n_batches = point.genes, point.prior, self.problem.inputs.n_batches
+        """Step 2. The cells are left to follow through the `Gauge`, and of the sums only U'U remains."""
         shift = self._regression @ point.sums["regressed"]
         moment = point.sums["moment"] - shift.T @ point.sums["regressed"]
-        absorbed = genes.factors @ shift.T
-        effects, offsets = genes.effects.copy(), genes.batch_offsets
-        effects[:, 1:] += absorbed[:, n_batches:]
-        if n_batches > 1:
-            offsets = offsets + absorbed[:, :n_batches].T
-        else:
-            effects[:, 0] += absorbed[:, 0]
-
+        genes, prior = _absorb(point.genes, shift), point.prior
         mean = prior.gene_ridge.centre(genes.factors) * self.cell_intercept
         prior, for_genes = prior.refit(moment, genes.factors - mean) if refit else (prior, np.eye(len(mean)))
         for_cells = np.linalg.inv(for_genes).T
         moment, factors = for_cells.T @ moment @ for_cells, (genes.factors - mean) @ for_genes
-        if drop and self.drop_factors and point.age >= _SETTLING and isinstance(prior, Variational):
-            worth = prior.worth(moment, factors)
-            kept = np.sort(np.argsort(-worth)[: max(MIN_AUTO_RANK, (worth > 0).sum())])
+
+        if drop and self.drop_factors and isinstance(prior, Variational):
+            worth, least = prior.worth(moment, factors), _LEAST_WORTH[min(point.age, len(_LEAST_WORTH) - 1)]
+            kept = np.sort(np.argsort(-worth)[: max(MIN_AUTO_RANK, (worth >= least).sum())])
             prior, factors, moment = prior.keep(kept), factors[:, kept], moment[np.ix_(kept, kept)]
             for_genes, for_cells = for_genes[:, kept], for_cells[:, kept]
 
@@ -124,24 +128,43 @@ class Solver:
         basis[:-1, -1] = mean
         regauged = replace(
             point,
-            genes=Genes(effects, factors, offsets, genes.sigma2),
+            genes=replace(genes, factors=factors),
             prior=prior,
-            motion=point.motion.turned(block_diag(np.eye(effects.shape[1]), for_genes)),
-            groups=Groups(point.groups.moved(point.sums) @ for_cells, factors.T @ factors),
+            motion=point.motion.turned(block_diag(np.eye(genes.effects.shape[1]), for_genes)),
+            curvature=point.curvature.following(point.sums, for_cells, factors),
             sums={"moment": moment},
         )
         return regauged, Gauge(np.pad(shift, ((0, 0), (0, 1))), basis.astype(np.float32))
 
 
+def _absorb(genes: Genes, shift: Array) -> Genes:
+    """Give the genes' effects and batch offsets the part of the scores that the regressors explain."""
+    absorbed, n_batches = genes.factors @ shift.T, len(genes.batch_offsets)
+    if not n_batches:
+        return replace(genes, effects=genes.effects + absorbed)
+    effects = genes.effects + np.pad(absorbed[:, n_batches:], ((0, 0), (1, 0)))
+    return replace(genes, effects=effects, batch_offsets=genes.batch_offsets + absorbed[:, :n_batches].T)
+
+
 def _score_change(old: Point, new: Point, n_cells: int) -> float:
     """The distance between two embeddings after the best rotation, relative to the new one's size."""
-    old_root, new_root = _root(old.groups.metric), _root(new.groups.metric)
-    old_size = np.vdot(old.sums["moment"], old.groups.metric)
-    new_size = np.vdot(new.sums["moment"], new.groups.metric)
+    old_root, new_root = _root(old.genes.factors), _root(new.genes.factors)
+    old_size = np.vdot(old_root, old.sums["moment"] @ old_root)
+    new_size = np.vdot(new_root, new.sums["moment"] @ new_root)
     shared = np.linalg.norm(new_root.T @ new.sums["cross_moment"] @ old_root, "nuc")
     return float(np.sqrt(max(old_size + new_size - 2 * shared, 0) / (new_size + _LEAST_SIZE * n_cells)))
 
 
-def _root(matrix: Array) -> Array:
-    values, vectors = np.linalg.eigh(matrix)
+def _root(factors: Array) -> Array:
+    """A square root of V'V, which turns u into the embedding."""
+    values, vectors = np.linalg.eigh(factors.T @ factors)
     return vectors * np.sqrt(values.clip(0))
+
+
+def _deviance_change(old: Point, new: Point) -> float:
+    """The step's length relative to the residuals', both as the likelihood measures them.
+
+    Without a prior, scores can grow for ever where there are no counts, so they cannot be waited for.
+    """
+    residual = new.dispersion.saturated_log_likelihood - new.objective
+    return float(np.sqrt(max(new.objective - old.objective, 0) / max(residual, 1)))

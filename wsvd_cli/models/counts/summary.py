@@ -1,0 +1,134 @@
+"""From the solver's last point to the standard form of a fit."""
+
+import numpy as np
+from scipy.special import logsumexp
+
+from wsvd_cli.engine.loop import Trace
+from wsvd_cli.engine.source import Array
+from wsvd_cli.engine.sweep import Sums
+from wsvd_cli.events import log
+from wsvd_cli.models.counts.block import Block, Genes, TiledGenes
+from wsvd_cli.models.counts.cells import Cells, Gauge
+from wsvd_cli.models.counts.design import Coding
+from wsvd_cli.models.counts.prior import Prior, Ridge, Variational
+from wsvd_cli.models.counts.problem import Problem
+from wsvd_cli.models.counts.selection import Selection
+from wsvd_cli.models.counts.solver import Point, Solver
+from wsvd_cli.models.result import Fit, principal_axes
+
+_DEPTH_BINS = 32
+_DEPTH_SHARE = 0.5  # a factor with more of its signal explained by depth is no structure of its own
+
+
+def summarise(solver: Solver, point: Point, trace: Trace, chosen: Selection, coding: Coding) -> Fit:
+    """The last point as a `Fit`, with a row for every cell and gene."""
+    problem, runner = solver.problem, solver.problem.runner
+    explained = _deviance_explained(problem, point)
+    final, gauge = solver.regauge(point, refit=True, drop=False)
+    free = np.concatenate(runner.sweep(problem.blocks, _regauged, gauge, point.cells)[1]["free"])
+    genes, moment = final.genes, final.sums["moment"]
+    to_scores, axes, variance = principal_axes(moment / (problem.n_cells - 1), genes.factors)
+    supported = _report_support(final, free[:, :-1], problem.inputs.offset)
+
+    drift = float((free[:, -1] - problem.inputs.offset).mean()) if solver.cell_intercept else 0.0
+    cell_intercept = np.log(np.maximum(chosen.cell_total, 0.01) / chosen.cell_total[chosen.cells].mean())
+    cell_intercept[chosen.cells] = free[:, -1] - drift if solver.cell_intercept else problem.inputs.offset
+    typical = _typical_offset(genes, problem)
+    gene_intercept = np.log(np.maximum(chosen.gene_total, 0.01) / np.exp(cell_intercept[chosen.cells]).sum())
+    gene_intercept[chosen.genes] = genes.effects[:, 0] + typical + drift
+
+    per_gene = {"mean": chosen.gene_total / problem.n_cells}
+    if len(genes.batch_offsets):
+        per_gene["batch_offsets"] = _spread(
+            (genes.batch_offsets - typical).T.astype(np.float32), chosen.genes
+        )
+    if genes.effects.shape[1] > 1:
+        per_gene["covariate_effects"] = _spread(genes.effects[:, 1:] / coding.covariate_scale, chosen.genes)
+    state = {
+        "left_out": chosen.left_out,
+        "supported_rank": supported,
+        "to_scores": to_scores,
+        "cell_intercept": solver.cell_intercept,
+        "dispersion": final.dispersion.kind,
+        "log_sigma2_centre": final.dispersion.centre,
+        **coding.stored(),
+        **_stored_prior(final.prior, per_gene, chosen.genes),
+    }
+    return Fit(
+        model="poisson",
+        scores=_spread(free[:, :-1] @ to_scores.astype(np.float32), chosen.cells),
+        loadings=_spread(axes, chosen.genes),
+        variance=variance,
+        variance_ratio=explained * variance / max(variance.sum(), 1e-300),
+        gene_intercept=gene_intercept,
+        genes_used=chosen.genes,
+        cells_used=chosen.cells,
+        trace=trace,
+        gene_sigma2=_spread(genes.sigma2, chosen.genes) if final.dispersion.kind == "gene" else None,
+        cell_intercept=cell_intercept,
+        per_gene=per_gene,
+        state=state,
+    )
+
+
+def _typical_offset(genes: Genes, problem: Problem) -> Array | float:
+    """What to move from the batch offsets to the intercept, so that their mean effect is none."""
+    if not len(genes.batch_offsets):
+        return 0.0
+    shares = np.bincount(problem.inputs.batch, minlength=problem.inputs.n_batches) / problem.n_cells
+    return logsumexp(genes.batch_offsets, axis=0, b=shares[:, None])
+
+
+def _stored_prior(prior: Prior, per_gene: dict[str, Array], used: Array) -> dict[str, Array | float]:
+    if isinstance(prior, Ridge):
+        return {"penalty": prior.strength, "cell_ridge": prior.cell_ridge}
+    per_gene["prior_scale"] = _spread(prior.gene_scale, used)
+    return {
+        "cell_ridge": prior.cell_ridge,
+        "factor_scale": prior.factor_scale,
+        "score_covariance": prior.score_covariance,
+    }
+
+
+def _report_support(point: Point, scores: Array, offset: Array) -> int:
+    """Say so if the data support fewer factors than were fitted, or none that is more than depth."""
+    prior, moment = point.prior, point.sums["moment"]
+    if not isinstance(prior, Variational):
+        return point.rank
+    supported = prior.worth(moment, point.genes.factors) > 1
+    n_bins = min(_DEPTH_BINS, len(offset) // 30 + 1)
+    bins = np.array_split(np.argsort(offset), n_bins)
+    by_depth = sum(len(cells) * scores[cells].mean(axis=0) ** 2 for cells in bins)
+    reliable = np.diag(moment) * (1 - np.diag(prior.score_covariance))
+    if not (supported & (by_depth < _DEPTH_SHARE * reliable)).any():
+        log.warning("Found no structure in these counts beyond depth, so do not cluster these scores.")
+        return 0
+    if not supported.all():
+        log.info("The data support %d of the %d components; the rest shrink.", supported.sum(), point.rank)
+    return int(supported.sum())
+
+
+def _deviance_explained(problem: Problem, point: Point) -> float:
+    """The share of the deviance of the model without factors that the factors remove."""
+    null = problem.null_genes(point.genes.sigma2, 0)
+    null.effects[:, 1:] = point.genes.effects[:, 1:]
+    _, sums = problem.runner.sweep(problem.blocks, _measure_null, null.tiled)
+    without, fitted = (point.dispersion.log_likelihood(found) for found in (sums, point.sums))
+    return max(fitted - without, 0) / max(point.dispersion.saturated_log_likelihood - without, 1e-9)
+
+
+def _measure_null(block: Block, _: None, genes: TiledGenes) -> tuple[None, Sums]:
+    return None, block.gene_derivatives(block.offset[:, None].astype(np.float32), genes)
+
+
+def _regauged(block: Block, cells: Cells, gauge: Gauge) -> tuple[None, Sums]:
+    return None, {"free": [gauge(block, cells.free)]}
+
+
+def _spread(values: Array, used: Array) -> Array:
+    """`values` in the rows marked `used`, and zeros in the others."""
+    if used.all():
+        return values
+    everything = np.zeros((len(used), *values.shape[1:]), values.dtype)
+    everything[used] = values
+    return everything
