@@ -228,6 +228,13 @@ class FitChoice:
 class CountModel(CountData, Penalised, Fitting):
     """What shapes a fit of the count model."""
 
+    tol: float | Literal["auto"] = setting(  # type: ignore[assignment]
+        default="auto",
+        kind=either(AMOUNT, "auto"),
+        section=SOLVER,
+        help="Stop when an iteration changes the scores by less than this fraction, twice running. "
+        "auto is 0.01, or with a fixed penalty 0.003 of the residuals.",
+    )
     dispersion: Literal["gene", "common", "none"] = setting(
         default="gene",
         kind=choice("gene", "common", "none"),

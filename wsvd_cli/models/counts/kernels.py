@@ -103,7 +103,7 @@ def _score_tile_with_sums(work: Array, height: int) -> None:
 
 
 @helper
-def _add_by_level(work: Array, first: int, levels: Array, left: int, totals: Array) -> None:
+def _add_by_level(work: Array, first: Any, levels: Array, left: int, totals: Array) -> None:
     """Add each row of a tile to its cell's row of `totals`, if that has any."""
     for row in range(len(levels) if len(totals) else 0):
         level, start = np.uint32(levels[row]), first + row * TILE
