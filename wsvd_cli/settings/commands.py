@@ -233,7 +233,7 @@ class CountModel(CountData, Penalised, Fitting):
         kind=either(AMOUNT, "auto"),
         section=SOLVER,
         help="Stop when an iteration changes the scores by less than this fraction, twice running. "
-        "auto is 0.01, or with a fixed penalty 0.003 of the residuals.",
+        "auto is 0.01, or with a fixed penalty 0.005 of the residuals.",
     )
     dispersion: Literal["gene", "common", "none"] = setting(
         default="gene",

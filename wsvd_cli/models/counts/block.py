@@ -10,12 +10,11 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from wsvd_cli.engine.blas import aligned
 from wsvd_cli.engine.source import Array, Rows
 from wsvd_cli.engine.sweep import Sums
 from wsvd_cli.models.counts.kernels import N_SUMS, TILE, WORKSPACE, derivatives
 from wsvd_cli.models.counts.tiles import Tiles, sort_into_tiles
-
-POISSON = 1e-15  # a σ² that stands for none, so that one kernel serves both likelihoods
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,8 @@ class Genes:
             1,
         )
         side[n_genes:, 0] = -100
-        by_tile = np.ascontiguousarray(side.reshape(-1, TILE, side.shape[1]).swapaxes(1, 2))
+        by_tile = aligned(padded // TILE, side.shape[1], TILE)
+        by_tile[:] = side.reshape(-1, TILE, side.shape[1]).swapaxes(1, 2)
         offsets, sigma2 = np.zeros((len(self.batch_offsets), padded), np.float32), np.ones(padded, np.float32)
         offsets[:, :n_genes], sigma2[:n_genes] = self.batch_offsets, self.sigma2
         return TiledGenes(by_tile, offsets, sigma2, np.ascontiguousarray(side[:, n_known:]))
@@ -123,14 +123,12 @@ class Block:
         results = (
             *(np.zeros((padded or len(free), part.shape[1]), np.float32) for part in (facing, basis)),
             np.zeros((N_SUMS, padded)),
-            *(np.zeros((levels, padded), np.float32) for levels in (n_batches, n_batches, groups[1])),
+            *(aligned(levels, padded) for levels in (n_batches, n_batches, groups[1])),
         )
-        spare = np.empty(WORKSPACE + 16, np.float32)
-        work = spare[-spare.ctypes.data % 64 // 4 :][:WORKSPACE]  # aligned to a cache line
         counts = (self.tiles.starts, self.tiles.places, self.tiles.counts)
         cell_side = (np.hstack([self.known, free]), self.batch, groups[0].astype(np.int32))
         gene_side = (genes.by_tile, genes.batch_offsets, genes.sigma2)
-        derivatives(*counts, *cell_side, *gene_side, for_genes, facing, basis, *results, work)  # type: ignore[call-arg]
+        derivatives(*counts, *cell_side, *gene_side, for_genes, facing, basis, *results, aligned(WORKSPACE))  # type: ignore[call-arg]
         return results
 
 

@@ -10,7 +10,7 @@ from scipy.special import gammaln
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
-from wsvd_cli.models.counts.block import POISSON
+from wsvd_cli.models.counts.kernels import POISSON
 
 LOG_SPREAD = 1.0  # the prior standard deviation of log σ²_j about its centre
 _BOUNDS = (np.log(1e-4), np.log(1e3))

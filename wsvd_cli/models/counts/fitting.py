@@ -22,7 +22,7 @@ from wsvd_cli.models.result import MAX_AUTO_RANK, Fit
 from wsvd_cli.models.survey import Survey
 
 MAX_RANK = 200
-_TOLERANCE = {Variational: 0.01, Ridge: 0.003}
+_TOLERANCE = {Variational: 0.01, Ridge: 0.005}
 
 
 @dataclass(frozen=True)

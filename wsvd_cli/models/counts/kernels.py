@@ -1,6 +1,6 @@
 """The count model's inner loops, on tiles small enough to stay in cache.
 
-For a tile: one product gives the predictor η, one fused loop turns it into the score (y − m)/(1 + σ²m) and
+For a tile: one product gives the predictor η, vectorised loops turn it into the score (y − m)/(1 + σ²m) and
 the weight −∂score/∂η, and products of those with the other side's factors give gradient and curvature.
 """
 
@@ -18,10 +18,12 @@ from wsvd_cli.engine.source import Array
 TILE = 128
 _AREA = TILE * TILE
 # One flat workspace with fixed offsets, so that the compiler can see that nothing overlaps.
-_SCORE, _WEIGHT, _SIGMA2, _SUMS = 0, _AREA, 2 * _AREA, 2 * _AREA + TILE
+_SCORE, _WEIGHT = 0, _AREA  # they hold η and y at first
+_COUNT_TERM, _LOG_SPREAD, _FISHER, _SIGMA2, _MEAN, _ASIDE = range(2 * _AREA, 2 * _AREA + 6 * TILE, TILE)
 N_SUMS = 3
-WORKSPACE = _SUMS + N_SUMS * TILE
+WORKSPACE = _ASIDE + _AREA
 
+POISSON = 1e-15  # a σ² that stands for none, so that one kernel serves both likelihoods
 f32 = np.float32
 MIN_ETA, MAX_ETA = f32(-25), f32(40)
 LARGE_COUNT = f32(500)  # above it, float32 would lose the likelihood's last digits
@@ -70,36 +72,52 @@ def _log1p(x: Any) -> Any:
     return (series * r + f32(1)) * r + f32(n) * f32(math.log(2))
 
 
-@inlined
-def _entry(work: Array, at: Any, gene: Any) -> tuple[Any, Any, Any, Any]:
-    """Replace one entry's η and y by its score and weight. Returns y, η, σ²m and the expected weight."""
-    eta, y = work[at], work[at + np.uint64(_WEIGHT)]
-    eta = MAX_ETA if eta > MAX_ETA else eta
-    mean = _exp(eta if eta > MIN_ETA else MIN_ETA)
-    excess = work[gene + np.uint64(_SIGMA2)] * mean
-    shrink = f32(1) / (f32(1) + excess)
-    score = (y - mean) * shrink
-    work[at] = score
-    work[at + np.uint64(_WEIGHT)] = mean * shrink * (f32(1) + work[gene + np.uint64(_SIGMA2)] * score)
-    return y, eta, excess, mean * shrink
+@helper
+def _ordinary_entries(work: Array, height: int, with_likelihood: bool) -> None:
+    """Replace η and y by the score and the weight, adding to the genes' sums.
+
+    Several short loops beat one long one, whose chain of dependent steps stalls the processor.
+    """
+    index = np.uint64  # an unsigned index needs no test for counting from the end
+    overdispersed = work[_SIGMA2] > f32(2 * POISSON)
+    for row in range(height):
+        etas, counts = row * TILE, _WEIGHT + row * TILE
+        if with_likelihood:
+            for gene in range(TILE):
+                work[index(_COUNT_TERM + gene)] += work[index(counts + gene)] * min(
+                    work[index(etas + gene)], MAX_ETA
+                )
+        for gene in range(TILE):
+            work[index(_MEAN + gene)] = _exp(max(min(work[index(etas + gene)], MAX_ETA), MIN_ETA))
+        if with_likelihood and overdispersed:
+            for gene in range(TILE):
+                log_spread = _log1p(work[index(_SIGMA2 + gene)] * work[index(_MEAN + gene)])
+                work[index(_COUNT_TERM + gene)] -= work[index(counts + gene)] * log_spread
+                work[index(_LOG_SPREAD + gene)] += log_spread
+        for gene in range(TILE):
+            mean, sigma2 = work[index(_MEAN + gene)], work[index(_SIGMA2 + gene)]
+            shrink = f32(1) / (f32(1) + sigma2 * mean)
+            score = (work[index(counts + gene)] - mean) * shrink
+            work[index(etas + gene)] = score
+            work[index(counts + gene)] = mean * shrink * (f32(1) + sigma2 * score)
+            work[index(_FISHER + gene)] += mean * shrink
+    if not overdispersed:
+        for gene in range(TILE):
+            work[_LOG_SPREAD + gene] = work[_SIGMA2 + gene] * work[_FISHER + gene]
 
 
 @helper
-def _score_tile(work: Array, height: int) -> None:
-    for row in range(height):
-        for gene in range(TILE):
-            _entry(work, np.uint64(row * TILE + gene), np.uint64(gene))
-
-
-@helper
-def _score_tile_with_sums(work: Array, height: int) -> None:
-    for row in range(height):
-        for gene in range(TILE):
-            y, eta, excess, weight = _entry(work, np.uint64(row * TILE + gene), np.uint64(gene))
-            log_spread = _log1p(excess)
-            work[np.uint64(_SUMS + gene)] += f32(0) if y > LARGE_COUNT else y * (eta - log_spread)
-            work[np.uint64(_SUMS + TILE + gene)] += f32(0) if y > LARGE_COUNT else log_spread
-            work[np.uint64(_SUMS + 2 * TILE + gene)] += weight
+def _large_entry(work: Array, place: Any, count: float, sums: Array, left: int) -> None:
+    """The same for one large count, in double precision. Its η was set aside."""
+    eta, sigma2 = np.float64(min(work[_ASIDE + place], MAX_ETA)), np.float64(work[_SIGMA2 + place % TILE])
+    mean = math.exp(eta)
+    shrink = 1 / (1 + sigma2 * mean)
+    work[place], work[_WEIGHT + place] = (count - mean) * shrink, mean * shrink**2 * (1 + sigma2 * count)
+    if sums.shape[1]:
+        gene, log_spread = left + place % TILE, math.log1p(sigma2 * mean)
+        sums[0, gene] += count * (eta - log_spread)
+        sums[1, gene] += log_spread
+        sums[2, gene] += mean * shrink
 
 
 @helper
@@ -147,28 +165,27 @@ def derivatives(
                 level = np.uint32(batch[top + row])
                 for gene in range(TILE):
                     work[np.uint64(row * TILE + gene)] += batch_offsets[level, np.uint64(left + gene)]
-            for at in range(_WEIGHT, WORKSPACE):
+            for at in range(_WEIGHT, _SIGMA2):
                 work[np.uint64(at)] = 0
             for gene in range(TILE):
                 work[np.uint64(_SIGMA2 + gene)] = sigma2[np.uint64(left + gene)]
-            for at in range(np.uint64(starts[2 * tile]), np.uint64(starts[2 * tile + 2])):
+            for at in range(np.uint64(starts[2 * tile]), np.uint64(starts[2 * tile + 1])):
                 work[np.uint64(_WEIGHT) + places[at]] = counts[at]
+            for at in range(starts[2 * tile + 1], starts[2 * tile + 2]):
+                work[_ASIDE + places[at]], work[places[at]] = work[places[at]], MIN_ETA
 
+            _ordinary_entries(work, height, for_genes)
+            for at in range(starts[2 * tile + 1], starts[2 * tile + 2]):
+                _large_entry(work, places[at], counts[at], sums, left)
             if for_genes:
-                for at in range(starts[2 * tile + 1], starts[2 * tile + 2]):
-                    eta, gene = np.float64(min(work[places[at]], MAX_ETA)), left + places[at] % TILE
-                    log_spread = math.log1p(sigma2[gene] * math.exp(eta))
-                    sums[0, gene] += counts[at] * (eta - log_spread)
-                    sums[1, gene] += log_spread
-                _score_tile_with_sums(work, height)
                 for kind in range(N_SUMS):
                     for gene in range(TILE):
-                        sums[kind, np.uint64(left + gene)] += work[np.uint64(_SUMS + kind * TILE + gene)]
+                        sums[kind, np.uint64(left + gene)] += work[
+                            np.uint64(_COUNT_TERM + kind * TILE + gene)
+                        ]
                 _add_by_level(work, np.int64(_SCORE), batch[band], left, batch_score)
                 _add_by_level(work, np.int64(_WEIGHT), batch[band], left, batch_weight)
                 _add_by_level(work, np.int64(_WEIGHT), group[band], left, group_weight)
-            else:
-                _score_tile(work, height)
 
             own, other = (slice(left, left + TILE), band) if for_genes else (band, slice(left, left + TILE))
             gemm(for_genes, score, facing[other], 1, gradient[own])

@@ -21,7 +21,7 @@ from wsvd_cli.models.result import MAX_AUTO_RANK, MIN_AUTO_RANK
 
 _CLIP, _SIGMA2 = 4.0, 0.1  # standard deviations, under this much overdispersion
 _MOST_INFLATION = 10.0  # of a row's or column's Poisson weight, in scaling its variance up to 1
-_EXTRA_DIRECTIONS = 14
+_EXTRA_DIRECTIONS = 10
 _PLAIN_STEPS, _MAX_STEPS = 2, 12
 _RESIDUAL = 0.1  # of an eigenvector, over its eigenvalue's distance from the rest
 _EDGE_MARGIN = 3.0  # Tracy-Widom scales, which noise passes about once in 500 times
@@ -83,7 +83,7 @@ def spectral_start(problem: Problem, rank: int | None, seed: int) -> Start:
         supported, _ = _above_noise(values, n_cells, n_genes)
         return rank or min(max(supported, MIN_AUTO_RANK), MAX_AUTO_RANK, n_genes)
 
-    width = min(n_genes, -(-((rank or MAX_AUTO_RANK) + _EXTRA_DIRECTIONS) // 16) * 16)
+    width = min(n_genes, _width(rank or MAX_AUTO_RANK))
     directions = np.random.default_rng(seed).normal(size=(n_genes, width))
     floor = max(n_cells**0.5 - n_genes**0.5, 0) ** 2 * 0.7
     values, axes = _leading_eigenpairs(multiply, directions, wanted, floor)
@@ -120,6 +120,9 @@ def _leading_eigenpairs(
             gaps = values[: leading.shape[1]] - max(values[-1], floor)
             if step == _MAX_STEPS - 1 or (squares <= (_RESIDUAL * gaps) ** 2 + 1e-10 * values[0] ** 2).all():
                 break
+        if step == _PLAIN_STEPS:  # by now the rank is nearly known, and fewer directions may do
+            kept = turn[:, : _width(leading.shape[1] * 3 // 2)]
+            directions, product, values = directions @ kept, product @ kept, values[: kept.shape[1]]
         if step <= _PLAIN_STEPS:
             ceiling = max(values[-1], floor + 1e-4 * abs(values[0]) + 1e-30)
         following = (product - (ceiling + floor) / 2 * directions) / ((ceiling - floor) / 2)
@@ -127,6 +130,11 @@ def _leading_eigenpairs(
         basis = _orthonormaliser(following)
         before, directions = directions @ basis, following @ basis
     return values, directions @ turn
+
+
+def _width(rank: int) -> int:
+    """Some spare directions, filling whole vector registers."""
+    return -(-(rank + _EXTRA_DIRECTIONS) // 16) * 16
 
 
 def _orthonormaliser(columns: Array) -> Array:

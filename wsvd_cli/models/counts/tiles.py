@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from wsvd_cli.engine.blas import aligned
 from wsvd_cli.engine.jit import kernel
 from wsvd_cli.engine.source import Array, Rows, csr_parts
 from wsvd_cli.models.counts.kernels import LARGE_COUNT, TILE
@@ -58,9 +59,10 @@ class Tiles:
 
     def times(self, values: Array, matrix: Array, *, transposed: bool = False) -> Array:
         """The sparse matrix with `values` in place of the counts, or its transpose, times `matrix`."""
-        matrix = np.ascontiguousarray(matrix, np.float32)
-        product = np.zeros((self.n_genes if transposed else self.n_cells, matrix.shape[1]), np.float32)
-        _times(self.starts, self.places, values, self.n_across, transposed, matrix, product)
+        factor = aligned(*matrix.shape)
+        factor[:] = matrix
+        product = aligned(self.n_genes if transposed else self.n_cells, matrix.shape[1])
+        _times(self.starts, self.places, values, self.n_across, transposed, factor, product)
         return product
 
 
