@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.models.gaussian.cases import fitted, planted, ppca, rms, weighted
+from tests.models.gaussian.cases import counts, fitted, planted, ppca, rms, weighted
 
 MODELS = pytest.mark.parametrize("model", [weighted, ppca])
 
@@ -17,6 +17,35 @@ def test_planted_ranks_are_recovered(runner, rank, case):
         _, x, s = planted(300, 150, [0.3] * rank, noise=1, missing=missing, error=error, seed=seed)
         found.append((weighted(runner, x, s) if error else ppca(runner, x)).scores.shape[1])
     assert found.count(rank) >= 9
+
+
+@MODELS
+@pytest.mark.parametrize("size", [0.3, 1])
+@pytest.mark.parametrize("missing", [0, 0.2])
+def test_noisy_genes_do_not_pass_for_factors(runner, model, size, missing):
+    noise = np.random.default_rng(1).lognormal(0, 0.5, 200)
+    fit = model(runner, planted(500, 200, [size] * 4, noise=noise, missing=missing)[1])
+    assert fit.scores.shape[1] == 4
+    assert fit.gene_sigma2 is None
+
+
+@MODELS
+def test_logged_counts_keep_about_their_planted_rank(runner, model):
+    """The log of small counts bends the three factors, and depth adds one."""
+    assert 3 <= model(runner, counts(500, 300)).scores.shape[1] <= 7
+
+
+@MODELS
+def test_variance_explained_counts_observed_values_only(runner, caplog, model):
+    """A third of the genes have five values, through which loadings without a prior pass exactly."""
+    x = planted(80, 60, [1] * 4, noise=1, missing=0.3)[1]
+    x[5:, :20], x[:5, :20] = np.nan, np.random.default_rng(1).normal(size=(5, 20))
+    fit = model(runner, x, rank=4)
+    where_observed = np.where(np.isnan(x), np.nan, fitted(fit))
+    expected = np.nanvar(where_observed, axis=0).sum() / np.nanvar(x, axis=0).sum()
+    assert fit.variance_ratio.sum() == pytest.approx(expected, rel=1e-4)
+    assert expected < 0.9
+    assert ("20 genes have at most 5 observed values" in caplog.text) == (model is ppca)
 
 
 @MODELS
@@ -45,8 +74,9 @@ def test_data_without_noise_is_fitted_exactly(runner, model, missing):
 
 @MODELS
 @pytest.mark.parametrize("missing", [0, 0.3])
-def test_noise_alone_is_called_noise(runner, caplog, model, missing):
-    assert model(runner, planted(200, 60, [0], missing=missing)[1]).scores.shape[1] == 2
+@pytest.mark.parametrize("noise", [0.5, np.geomspace(0.2, 2, 60)])
+def test_noise_alone_is_called_noise(runner, caplog, model, missing, noise):
+    assert model(runner, planted(200, 60, [0], noise=noise, missing=missing)[1]).scores.shape[1] == 2
     assert "no structure" in caplog.text
 
 

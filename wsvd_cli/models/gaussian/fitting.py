@@ -14,15 +14,13 @@ from wsvd_cli.models.gaussian.closed_form import closed_form
 from wsvd_cli.models.gaussian.em import check_em, fit_em
 from wsvd_cli.models.gaussian.expectation import Genes
 from wsvd_cli.models.gaussian.options import Options
-from wsvd_cli.models.gaussian.priors import Learned, Prior, Ridge
+from wsvd_cli.models.gaussian.priors import Prior, Ridge
 from wsvd_cli.models.gaussian.problem import Problem, pose
-from wsvd_cli.models.gaussian.start import Null, first_guess, fit_null
+from wsvd_cli.models.gaussian.start import first_guess, fit_null
 from wsvd_cli.models.gaussian.stored import Solution, as_fit, posterior_means
+from wsvd_cli.models.gaussian.variational import choose_rank, fit_variational
 from wsvd_cli.models.result import MAX_AUTO_RANK, MIN_AUTO_RANK, Fit
 from wsvd_cli.models.survey import Survey
-
-_SPARE_FACTORS = 6
-_FIRST_WHEN_SCATTERED = 20
 
 
 def fit_weighted(
@@ -42,12 +40,12 @@ def fit_weighted(
         rank = _starting_rank(problem, options)
         null = fit_null(problem, options)
     if options.penalty is None and options.solver == "als":
-        with stage("fit"):
-            return as_fit("wsvd", problem, null, _variational(problem, null, rank, options), options.center)
+        solution = _solution(problem, *fit_variational(problem, null, rank, options))
+        return as_fit("wsvd", problem, null, solution, options.center)
     if options.penalty is None:
         log.info("--solver em cannot estimate the penalty, so it has none. --penalty sets one.")
     prior = Ridge(options.penalty or 0.0, over_sigma2=not (problem.reading.weighted or null.noise.per_gene))
-    start = _chosen_rank(problem, null, rank, options) if options.rank is None else None
+    start = choose_rank(problem, null, rank, options) if options.rank is None else None
     with stage("fit"):
         if options.solver == "em":
             rank = rank if start is None else start.loadings.shape[1]
@@ -70,15 +68,15 @@ def fit_ppca(
         problem = pose(runner, [source], survey, options, eligible, weighted_model=False)
         rank = _starting_rank(problem, options)
         null = fit_null(problem, options)
-    start = _chosen_rank(problem, null, rank, options) if options.rank is None and problem.has_own else None
+    start = choose_rank(problem, null, rank, options) if options.rank is None else None
+    rank = rank if start is None else start.loadings.shape[1]
+    _warn_of_loose_loadings(problem, rank)
     with stage("fit"):
         if problem.has_own:
             start = start or first_guess(problem, null, rank, options).closed_form()
             solution = _solution(problem, *Solver(problem, null.noise, options).run(start, Prior()))
         else:
-            genes, trace, supported = closed_form(problem, null, rank, options, choose=options.rank is None)
-            if options.rank is None:
-                _report_support(supported, genes.loadings.shape[1])
+            genes, trace = closed_form(problem, null, rank, options)
             solution = Solution(genes, Prior(), posterior_means(problem, genes, 1.0), trace)
         return as_fit("ppca", problem, null, solution, center=True)
 
@@ -109,38 +107,18 @@ def _solution(problem: Problem, point: Point, trace: Trace) -> Solution:
     return Solution(point.genes, point.prior, factors, trace)
 
 
-def _variational(problem: Problem, null: Null, rank: int, options: Options) -> Solution:
-    """`auto` begins with a few more factors than stand out, and again with `rank` if too few go."""
-    start = first_guess(problem, null, rank, options)
-    guess = null.noise.variance / null.noise.variance.mean() if null.noise.per_gene else None
-    solver = Solver(problem, null.noise, options, prune=options.rank is None)
-    first = min(rank, start.clear * 5 // 4 + _SPARE_FACTORS)
-    if problem.has_own and not problem.dense:  # among scattered values, single genes stand out as factors do
-        first = min(first, _FIRST_WHEN_SCATTERED)
-    for tried in (options.rank or first, rank):
-        prior = Learned(np.ones(tried), np.ones(problem.shape[1]) if guess is None else guess, guess)
-        point, trace = solver.run(start.shrunk(tried), prior)
-        if tried == rank or point.rank < tried - 1:
-            break
-    assert point.support is not None
-    _report_support(int((point.support > 0).sum()), point.rank)
-    return _solution(problem, point, trace)
-
-
-def _chosen_rank(problem: Problem, null: Null, most: int, options: Options) -> Genes:
-    """The loadings that the variational form keeps, as a start for another form."""
-    with stage("choose the rank"):
-        return replace(_variational(problem, null, most, options).genes, covariance=None)
-
-
 def _balanced(genes: Genes, n_cells: int) -> Genes:
     """From E[uu'] = I to U'U = V'V, where the ridge penalty is least."""
     power = np.maximum(np.square(genes.loadings).sum(axis=0), np.finfo(float).tiny * n_cells)
     return replace(genes, mean=genes.mean * np.append((n_cells / power) ** 0.25, 1))
 
 
-def _report_support(supported: int, rank: int) -> None:
-    if supported == 0:
-        log.warning("Found no structure beyond noise: the %d components mean nothing.", rank)
-    elif supported < rank:
-        log.info("The data support %d of the %d components; the others are mostly noise.", supported, rank)
+def _warn_of_loose_loadings(problem: Problem, rank: int) -> None:
+    """Without a prior, a gene's loadings and mean pass through as many values as they number."""
+    if problem.has_own and (loose := np.count_nonzero(problem.count <= rank + 1)):
+        log.warning(
+            "%s genes have at most %d observed values, too few to settle their loadings, which may distort "
+            "the components. `wsvd fit --noise gene` shrinks such loadings.",
+            f"{loose:,}",
+            rank + 1,
+        )

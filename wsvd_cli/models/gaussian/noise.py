@@ -9,6 +9,8 @@ from wsvd_cli.models.gaussian.expectation import Expectation
 
 LEAST_SHARE = 1e-10  # of the variance; keeps the weights finite on data without noise
 _GUARD_SHARE = 0.01
+_BEYOND_SAMPLING = 3  # times the variance that sampling gives; less makes no gene stand out as a factor
+_GUARD_MATTERS = 0.1  # as a share of the residual sum of squares
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,20 @@ class Noise:
     variance: Array  # of each gene; above 0
     fixed: bool = False
     per_gene: bool = False
+
+    @property
+    def common(self) -> bool:
+        """Whether one σ² is estimated for all genes."""
+        return not (self.fixed or self.per_gene)
+
+    def differs(self, sigma2: Array, found: Expectation, count: Array) -> bool:
+        """Whether the genes' own σ² vary beyond sampling error, and not just by their extra observations."""
+        if np.median(_GUARD_SHARE * self.variance * found.weight / count**2) > _GUARD_MATTERS:
+            return False
+        # The variance of an estimate is 2 / Σ w², with the weights taken at the common σ².
+        common = np.median(sigma2)
+        information = found.weight2 / (1 + (common - sigma2) * found.weight / count) ** 2 / 2
+        return bool(np.mean(information * (sigma2 - common) ** 2) > _BEYOND_SAMPLING)
 
     def step(self, sigma2: Array, found: Expectation, extra: float = 0.0, length: float = 1.0) -> Array:
         """Fisher scoring: σ² + Σ (w² E r² − w) / Σ w². Without standard errors, that is the mean of E r²."""

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from wsvd_cli.engine import cholesky
 from wsvd_cli.engine.loop import Trace
 from wsvd_cli.engine.source import Array
 from wsvd_cli.events import log
 from wsvd_cli.models.gaussian import counts
-from wsvd_cli.models.gaussian.cells import score_block
-from wsvd_cli.models.gaussian.expectation import Genes
+from wsvd_cli.models.gaussian.cells import packed_dots, score_block
+from wsvd_cli.models.gaussian.expectation import Genes, expect
 from wsvd_cli.models.gaussian.priors import Learned, Prior
 from wsvd_cli.models.gaussian.problem import Problem
 from wsvd_cli.models.gaussian.reading import Reading
@@ -43,7 +44,10 @@ def as_fit(model: str, problem: Problem, null: Null, solution: Solution, center:
     factors -= centre
     moment = factors.T @ factors / (n_cells - center)
     to_scores, axes, variance = principal_axes(moment, genes.loadings)
-    total = null.variance.sum() * n_cells / (n_cells - center)
+    if problem.has_own:
+        explained = _explained_where_observed(problem, solution, center)
+    else:
+        explained = variance.sum() * (n_cells - center) / (n_cells * null.variance.sum())
     mu = genes.mean[:, -1] + (0 if reading.shift is None else reading.shift)
     scores = np.zeros((len(problem.cells_used), len(variance)), np.float32)
     scores[problem.cells_used] = factors @ to_scores
@@ -57,7 +61,7 @@ def as_fit(model: str, problem: Problem, null: Null, solution: Solution, center:
         scores=scores,
         loadings=spread(axes.astype(reading.dtype)),
         variance=variance,
-        variance_ratio=variance / max(total, variance.sum()),
+        variance_ratio=explained * variance / max(variance.sum(), np.finfo(float).tiny),
         gene_intercept=spread(mu + genes.loadings @ centre),
         genes_used=spread(np.ones(len(mu), bool)),
         cells_used=problem.cells_used,
@@ -66,6 +70,25 @@ def as_fit(model: str, problem: Problem, null: Null, solution: Solution, center:
         per_gene=_per_gene(problem, null, solution, mu),
         state=_state(problem, solution) | {"centre": centre, "to_scores": to_scores, "moment": moment},
     )
+
+
+def _explained_where_observed(problem: Problem, solution: Solution, center: bool) -> float:
+    """The variance of the fitted values over that of the data, both weighted as in the fit.
+
+    The scores' own variance would count what the fit predicts for the gaps, which can be anything.
+    """
+    genes = solution.genes
+    found = expect(problem, genes, solution.prior.cell_precision(genes.sigma2), uncertain=False)
+    assert found.own_gram is not None
+    gram = found.own_gram
+    if found.level_moments is not None:
+        gram = gram + problem.reading.background(genes.sigma2).weights.T @ found.level_moments
+    k, weight = genes.loadings.shape[1], gram[:, -1]
+    outer = cholesky.pack_outer(genes.loadings.astype(gram.dtype))
+    mean = np.einsum("ij,ij->i", gram[:, -k - 1 : -1], genes.loadings) / weight
+    fitted = packed_dots(gram[:, : -k - 1], outer) / weight - center * mean**2
+    observed = found.square / found.weight - center * (found.cross[:, -1] / found.weight) ** 2
+    return float(fitted.sum() / observed.sum())
 
 
 def _spread(problem: Problem, values: Array) -> Array:
