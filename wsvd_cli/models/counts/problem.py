@@ -16,6 +16,7 @@ class Problem:
 
     def __init__(self, runner: Runner, source: RowSource, inputs: CellInputs, position: Array) -> None:
         self.runner, self.inputs, self.n_cells = runner, inputs, source.shape[0]
+        self.source, self.position = source, position
         per_cell = [MemorySource(values) for values in (inputs.offset, inputs.batch, inputs.covariates)]
         prepare = partial(Block.prepare, position=position, n_batches=inputs.n_batches)
         self.blocks: Blocks = runner.load([source, *per_cell], prepare)

@@ -34,6 +34,7 @@ class Start:
     factors: Array
     prior: Variational
     cells: State
+    above_noise: int  # how many eigenvalues pass the edge
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,8 @@ def spectral_start(problem: Problem, rank: int | None, seed: int) -> Start:
     directions = np.random.default_rng(seed).normal(size=(n_genes, width))
     floor = max(n_cells**0.5 - n_genes**0.5, 0) ** 2 * 0.7
     values, axes = _leading_eigenpairs(multiply, directions, wanted, floor)
-    rank, noise = wanted(values), _above_noise(values, n_cells, n_genes)[1]
-    values, axes = np.maximum(values[:rank], 1e-6 * values[0] + 1e-12), axes[:, :rank]
+    rank, (above_noise, noise) = wanted(values), _above_noise(values, n_cells, n_genes)
+    values, axes = np.maximum(values[:rank], 1e-6 * abs(values[0]) + 1e-12), axes[:, :rank]
 
     signal = np.maximum(values / n_genes - noise, 0.1) / (n_cells * weight.mean())
     prior = Variational(n_cells, weight, signal, np.ones(n_genes), np.eye(rank))
@@ -97,7 +98,7 @@ def spectral_start(problem: Problem, rank: int | None, seed: int) -> Start:
     prior = prior.with_score_covariance(factors)
     to_scores = columns.scale * axes * (np.sqrt(n_cells / values) * (1 - np.diag(prior.score_covariance)))
     cells, _ = runner.sweep(blocks, _scores, (ratios, to_scores, columns.regression @ to_scores))
-    return Start(factors, prior, cells)
+    return Start(factors, prior, cells, above_noise)
 
 
 def _leading_eigenpairs(
