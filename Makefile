@@ -2,8 +2,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PEERS ?= .venv-peers
+DATA ?= ../shared/data
+RSCRIPT ?= Rscript
+BENCHMARKS := $(addprefix benchmark-,speed quality gaussian reading scale)
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint peers clean $(BENCHMARKS)
 
 demo: $(VENV)/.installed
 	mkdir -p results
@@ -19,8 +23,21 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# One at a time, on an idle machine. `make benchmark-scale ARGS=dask` gives a script other arguments.
+benchmark-speed: ARGS = command classic passes startup shapes --data $(DATA)
+benchmark-quality: ARGS = purity denoising transfer batches stopping --data $(DATA)
+benchmark-gaussian: ARGS = simulation weighted missing real large --data $(DATA) --rscript $(RSCRIPT)
+benchmark-reading: ARGS = benchmarks/work/reading
+benchmark-scale: ARGS = sizes
+
+# The two variables would hold every tool's OpenBLAS to kernels for another CPU.
+$(BENCHMARKS): benchmark-%: $(PEERS)/.installed-peers
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PEERS)/bin/python benchmarks/$*.py $(ARGS)
+
+peers: $(PEERS)/.installed-peers
+
 clean:
-	rm -rf $(VENV) results build dist
+	rm -rf $(VENV) $(PEERS) benchmarks/work results build dist
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -31,3 +48,8 @@ $(VENV)/.installed-dev: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]' $(PINS)
 	touch $@ $(VENV)/.installed
+
+$(PEERS)/.installed-peers: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --editable '.[dask]' --requirement benchmarks/requirements.txt
+	touch $@
