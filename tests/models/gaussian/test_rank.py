@@ -29,6 +29,15 @@ def test_noisy_genes_do_not_pass_for_factors(runner, model, size, missing):
     assert fit.gene_sigma2 is None
 
 
+def test_overstated_errors_do_not_stall_the_choice_under_gene_noise(runner):
+    truth = planted(5000, 17, [1, 0.5])[0]
+    rng = np.random.default_rng(0)
+    s = rng.uniform(0.5, 1.5, truth.shape)
+    fit = weighted(runner, rng.normal(truth, 0.7 * s), s, noise="gene")
+    assert fit.scores.shape[1] == 2
+    assert fit.trace.converged
+
+
 @MODELS
 def test_logged_counts_keep_about_their_planted_rank(runner, model):
     """The log of small counts bends the three factors, and depth adds one."""

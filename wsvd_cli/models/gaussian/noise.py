@@ -41,7 +41,11 @@ class Noise:
             return sigma2
         slope, information = found.residual2 - found.weight, found.weight2
         if self.per_gene:
-            step = (slope + (_GUARD_SHARE * self.variance - sigma2) / sigma2**2) / (information + sigma2**-2)
+            guard = _GUARD_SHARE * self.variance
+            # Standard errors can press σ² far below the guard, which then curves much more than expected.
+            errors_share = 1 - sigma2 * information / found.weight
+            curvature = information + (1 + 2 * errors_share * guard / sigma2) / sigma2**2
+            step = (slope + (guard - sigma2) / sigma2**2) / curvature
             least = LEAST_SHARE * self.variance
         else:
             step = (slope.sum() + extra / sigma2[0] ** 2) / information.sum()
