@@ -116,3 +116,12 @@ def test_mistakes_are_named(fitted, page):
         page(fitted, color="Label")
     with pytest.raises(DataError, match="holds no fit"):
         page(simulate.counts(20, 20))
+
+
+def test_genes_are_shown_by_symbol_where_they_have_one(fitted, page):
+    data, top = fitted.copy(), fitted.var_names[fitted.varm["PCs"][:, 0].argmax()]
+    data.var["gene_symbols"] = pd.Categorical(np.where(data.var_names == top, "CD3E", None))
+    shown = page(data)
+    assert "CD3E" in shown
+    assert top not in shown.replace(",", " ").split()
+    assert data.var_names[fitted.varm["PCs"][:, 0].argmin()] in shown

@@ -17,10 +17,8 @@ Slot: TypeAlias = tuple[str, str]
 """A place in an AnnData, such as ("obsm", "X_pca"), ("var", "wsvd_used") or ("uns", "pca")."""
 
 _TYPE_COLUMNS = ("feature_types", "feature_type")
-_ALIAS_COLUMNS = (
-    *("gene_ids", "gene_id", "ensembl_id", "feature_id"),
-    *("gene_symbols", "gene_symbol", "symbol", "gene_name", "gene_names", "feature_name"),
-)
+_ID_COLUMNS = ("gene_ids", "gene_id", "ensembl_id", "feature_id")
+_SYMBOL_COLUMNS = ("gene_symbols", "gene_symbol", "symbol", "gene_name", "gene_names", "feature_name")
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,12 @@ class Dataset(ABC):
 
     def gene_aliases(self) -> list[Array]:
         """The gene names, then each column of IDs or symbols. A gene with no such alias has "" there."""
-        return [self.labels("var"), *self._gene_text(_ALIAS_COLUMNS)]
+        return [self.labels("var"), *self._gene_text(_ID_COLUMNS + _SYMBOL_COLUMNS)]
+
+    def gene_symbols(self) -> Array:
+        """Each gene's symbol where a column gives one, and otherwise its name."""
+        names, symbols = self.labels("var"), self._gene_text(_SYMBOL_COLUMNS)
+        return np.where(symbols[0] == "", names, symbols[0]) if symbols else names
 
     def _gene_text(self, names: tuple[str, ...]) -> list[Array]:
         columns = [self.column("var", key) for key in self.keys("var") if key.lower() in names]

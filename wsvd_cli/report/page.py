@@ -91,7 +91,7 @@ def _content(dataset: Dataset, color: str | None, key: str | None) -> dict[str, 
         "drawn": len(drawn),
         "checked": len(checked),
         "correlations": correlations,
-        "top_genes": _top_genes(fit.loadings, dataset.labels("var")),
+        "top_genes": _top_genes(fit.loadings, dataset.gene_symbols()),
         "left_out": {reason: int(count) for reason, count in fit.state.get("left_out", {}).items() if count},
     }
 
