@@ -40,6 +40,13 @@ class Projection:
     cell_intercept: Array | None = None
 
 
+def spread(values: Array, used: Array) -> Array:
+    """`values` in the rows marked `used`, and zeros in the others."""
+    everything = np.zeros((len(used), *values.shape[1:]), values.dtype)
+    everything[used] = values
+    return everything
+
+
 def principal_axes(score_moment: Array, loadings: Array) -> tuple[Array, Array, Array]:
     """Rewrite U V' as (U R) P', with P orthonormal and the columns of U R uncorrelated.
 

@@ -15,7 +15,7 @@ from wsvd_cli.models.gaussian.census import take_census
 from wsvd_cli.models.gaussian.problem import check_values, load
 from wsvd_cli.models.gaussian.reading import Reading
 from wsvd_cli.models.gaussian.stored import posterior_means, stored_genes, stored_reading
-from wsvd_cli.models.result import Fit, Projection
+from wsvd_cli.models.result import Fit, Projection, spread
 from wsvd_cli.models.survey import Survey
 
 _CHUNK_ENTRIES = 2**20
@@ -45,9 +45,8 @@ def project(
     runner.require(20 * n_cells * rank + 12 * len(columns) * rank**2, 12 * min(n_cells, 4096) * rank**2)
     problem = load(runner, sources, stored_reading(reference, gene_map, columns, errors is not None))
     means = posterior_means(problem, genes, float(reference.state["cell_precision"]))
-    scores = np.zeros((n_cells, rank), np.float32)
-    scores[problem.cells_used] = (means - reference.state["centre"]) @ reference.state["to_scores"]
-    return Projection(scores, problem.cells_used)
+    scores = (means - reference.state["centre"]) @ reference.state["to_scores"]
+    return Projection(spread(scores.astype(np.float32), problem.cells_used), problem.cells_used)
 
 
 def impute(

@@ -43,6 +43,11 @@ class Problem:
         """The numbers of cells and genes in the fit."""
         return int(self.cells_used.sum()), len(self.reading.columns)
 
+    @property
+    def genes_used(self) -> Array:
+        """Which of the input's genes are in the fit."""
+        return np.isin(np.arange(self.sources[0].shape[1]), self.reading.columns)
+
 
 def pose(
     runner: Runner,

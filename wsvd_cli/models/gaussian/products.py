@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 from scipy import sparse
 
-from wsvd_cli.engine.jit import kernel
+from wsvd_cli.engine.jit import intrinsic, kernel
 from wsvd_cli.engine.source import Array, Rows
 
 # Sparse products take a table in strips of this many bytes a row, so that a strip stays in the cache.
@@ -79,7 +78,8 @@ def _strip(n_rows: int, dtype: np.dtype) -> Array:
     )
 
 
-def _add_row_code(_: Any, target: Any, to: Any, factor: Any, source: Any, row: Any) -> Any:
+@intrinsic
+def _add_row(_: Any, target: Any, to: Any, factor: Any, source: Any, row: Any) -> Any:
     """target[to] += factor · source[row] for two strips, as one vector operation.
 
     Written as a loop, a row this short takes longer to set up than to add.
@@ -101,9 +101,6 @@ def _add_row_code(_: Any, target: Any, to: Any, factor: Any, source: Any, row: A
         return context.get_dummy_value()
 
     return types.void(target, types.intp, target.dtype, source, types.intp), generate
-
-
-_add_row: Any = intrinsic(_add_row_code)
 
 
 @kernel

@@ -1,7 +1,6 @@
 """A solution as a `Fit`, and back again."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from wsvd_cli.models.gaussian.priors import Learned, Prior
 from wsvd_cli.models.gaussian.problem import Problem
 from wsvd_cli.models.gaussian.reading import Reading
 from wsvd_cli.models.gaussian.start import Null
-from wsvd_cli.models.result import Fit, principal_axes
+from wsvd_cli.models.result import Fit, principal_axes, spread
 
 
 @dataclass(frozen=True)
@@ -49,24 +48,21 @@ def as_fit(model: str, problem: Problem, null: Null, solution: Solution, center:
     else:
         explained = variance.sum() * (n_cells - center) / (n_cells * null.variance.sum())
     mu = genes.mean[:, -1] + (0 if reading.shift is None else reading.shift)
-    scores = np.zeros((len(problem.cells_used), len(variance)), np.float32)
-    scores[problem.cells_used] = factors @ to_scores
-
-    spread = partial(_spread, problem)
+    used = problem.genes_used
     for reason, count in problem.left_out.items():
         if reason.endswith("observed"):
             log.warning("Left out %s %s.", f"{count:,}", reason)
     return Fit(
         model=model,
-        scores=scores,
-        loadings=spread(axes.astype(reading.dtype)),
+        scores=spread((factors @ to_scores).astype(np.float32), problem.cells_used),
+        loadings=spread(axes.astype(reading.dtype), used),
         variance=variance,
         variance_ratio=explained * variance / max(variance.sum(), np.finfo(float).tiny),
-        gene_intercept=spread(mu + genes.loadings @ centre),
-        genes_used=spread(np.ones(len(mu), bool)),
+        gene_intercept=spread(mu + genes.loadings @ centre, used),
+        genes_used=used,
         cells_used=problem.cells_used,
         trace=solution.trace,
-        gene_sigma2=spread(genes.sigma2) if null.noise.per_gene else None,
+        gene_sigma2=spread(genes.sigma2, used) if null.noise.per_gene else None,
         per_gene=_per_gene(problem, null, solution, mu),
         state=_state(problem, solution) | {"centre": centre, "to_scores": to_scores, "moment": moment},
     )
@@ -91,12 +87,6 @@ def _explained_where_observed(problem: Problem, solution: Solution, center: bool
     return float(fitted.sum() / observed.sum())
 
 
-def _spread(problem: Problem, values: Array) -> Array:
-    full = np.zeros((problem.sources[0].shape[1], *values.shape[1:]), values.dtype)
-    full[problem.reading.columns] = values
-    return full
-
-
 def _per_gene(problem: Problem, null: Null, solution: Solution, mu: Array) -> dict[str, Array]:
     arrays = {"W": solution.genes.loadings.astype(problem.reading.dtype), "mu": mu}
     if null.noise.per_gene:
@@ -104,7 +94,7 @@ def _per_gene(problem: Problem, null: Null, solution: Solution, mu: Array) -> di
     if isinstance(solution.prior, Learned):
         arrays |= {"covariance_row": np.arange(len(mu)), "prior_scale": solution.prior.scale}
     depth = {} if problem.reading.depth is None else {"expected_count": problem.reading.depth.expected}
-    return {name: _spread(problem, array) for name, array in arrays.items()} | depth
+    return {name: spread(array, problem.genes_used) for name, array in arrays.items()} | depth
 
 
 def _state(problem: Problem, solution: Solution) -> dict[str, Any]:
