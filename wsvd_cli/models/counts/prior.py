@@ -63,8 +63,8 @@ class Ridge:
     def refit(self, moment: Array, factors: Array) -> tuple[Self, Array]:
         """The change of basis V → V R that balances the two sides, which is where the penalty is least."""
         root = np.linalg.cholesky(_definite(moment))
-        squares, turn = np.linalg.eigh(_definite(root.T @ (factors.T @ factors) @ root))
-        return self, root @ turn[:, ::-1] / squares[::-1] ** 0.25
+        turn, singular, _ = np.linalg.svd(root.T @ np.linalg.cholesky(_definite(factors.T @ factors)))
+        return self, root @ turn / np.sqrt(singular)
 
 
 @dataclass(frozen=True)
