@@ -7,6 +7,7 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array, Rows, RowSource
 from wsvd_cli.engine.sweep import Runner
+from wsvd_cli.errors import DataError
 from wsvd_cli.models.counts.block import Genes
 from wsvd_cli.models.counts.design import CellInputs, Coding, Design
 from wsvd_cli.models.counts.extending import fit_more_genes
@@ -14,6 +15,7 @@ from wsvd_cli.models.counts.kernels import MAX_ETA, MIN_ETA
 from wsvd_cli.models.counts.prior import Prior, Variational
 from wsvd_cli.models.counts.stored import stored_cells, stored_genes, stored_prior
 from wsvd_cli.models.result import Fit
+from wsvd_cli.models.survey import survey
 
 TARGET_SUM = 10_000  # of a cell, before the logarithm
 _CHUNK_ENTRIES = 2**20
@@ -32,14 +34,22 @@ def impute(
     """Runs of rows {"value": ..., "sd": ...} for the columns `genes`.
 
     "fitted" is the mean m. "posterior" is m (1 + σ²y)/(1 + σ²m), the mean of the entry's own rate, which
-    is Gamma about m. Genes that the fit left out are fitted first.
+    is Gamma about m. Genes that the fit left out are fitted first. If the fit found no structure, the
+    posterior does without its factors, which would only make genes look correlated.
     """
     n_cells, n_columns = source.shape
     genes = np.arange(n_columns) if genes is None else genes
-    inputs, free = Coding.restored(fit.state).inputs(design, np.ones(n_cells)), stored_cells(fit)
+    coding, free = Coding.restored(fit.state), stored_cells(fit)
+    inputs = coding.inputs(design, np.ones(n_cells))
+    if unseen := sorted(set(design.batch_levels) - set(coding.batch_levels)):
+        raise DataError(f"The fit has no batch {str(unseen[0])!r}. Restore the batches' names, or fit again.")
     step = max(1, _CHUNK_ENTRIES // n_columns)
     runner.require(8 * free.size + 100 * len(genes) * (free.shape[1] + 16), 40 * step * n_columns)
-    side, loading_variance = _gene_side(runner, source, inputs, free, fit, genes)
+    unfitted = ~fit.genes_used[genes]
+    if kind == "posterior" and not fit.state["supported_rank"]:
+        totals = survey(runner, source, fit.per_gene["mean"] > 0).cell_total
+        free[:, :-1], free[:, -1], unfitted[:] = 0, coding.inputs(design, totals).offset, True
+    side, loading_variance = _gene_side(runner, source, inputs, free, fit, genes, unfitted)
     predictor = _Predictor(source, inputs, free, fit, genes, side, kind == "posterior", log_normalize)
     if sd:
         predictor = replace(predictor, spread=_Spread.of(fit, side, loading_variance))
@@ -47,15 +57,15 @@ def impute(
 
 
 def _gene_side(
-    runner: Runner, source: RowSource, inputs: CellInputs, free: Array, fit: Fit, genes: Array
+    runner: Runner, source: RowSource, inputs: CellInputs, free: Array, fit: Fit, genes: Array, extra: Array
 ) -> tuple[Genes, Array]:
-    """The parameters of `genes`, and their loadings' posterior variances, in single precision."""
+    """The parameters of `genes`, and their loadings' posterior variances. Those `extra` are fitted now."""
     side = stored_genes(fit, genes)
     mean = fit.per_gene["mean"][genes]
     scale = fit.per_gene.get("prior_scale", fit.genes_used)[genes]
     prior = stored_prior(fit, mean / (1 + side.sigma2 * mean), scale)
     variance = _loading_variance(prior, side, free[fit.cells_used])
-    if (extra := ~fit.genes_used[genes]).any():
+    if extra.any():
         columns, order = np.unique(genes[extra], return_inverse=True)
         more, prior = fit_more_genes(runner, source, inputs, free, fit, columns)
         side.effects[extra], side.factors[extra] = more.effects[order], more.factors[order]

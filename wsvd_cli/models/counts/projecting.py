@@ -22,6 +22,7 @@ _MAX_STEPS = 100
 _HISTORY = 6
 _BATCH_ROUNDS = 4
 _BATCH_PRECISION = 1.0  # of the prior on a new batch's offsets
+_COMPOSITION_PRECISION = 1.0  # of the prior on its mean u: its cells may all be of one type
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,15 @@ def project(
         runner.require(16 * free.size, 8 * 4096 * free.shape[1] * (_HISTORY + 4))
         per_cell = [MemorySource(values) for values in (inputs.offset, inputs.batch, inputs.covariates)]
         blocks = runner.load([cells_of(source, used), *per_cell], _Query, keep=False)
-        state = runner.split(blocks, free[used])
-        for _ in range(_BATCH_ROUNDS if inputs.n_batches > n_known else 0):
-            state, sums = runner.sweep(blocks, _place, replace(shared, measure_batches=True), state)
-            shared = replace(shared, genes=_step_new_batches(shared.genes, sums, n_known))
-        free[used] = np.concatenate(runner.gather(runner.sweep(blocks, _place, shared, state)[0]))
+        for rounds_left in reversed(range(1 + _BATCH_ROUNDS * (inputs.n_batches > n_known))):
+            shared = replace(shared, measure_batches=rounds_left > 0)
+            state, sums = runner.sweep(blocks, _place, shared, runner.split(blocks, free[used]))
+            free[used] = np.concatenate(runner.gather(state))
+            if rounds_left:
+                genes = _step_new_batches(shared.genes, sums, n_known)
+                genes, shift = _share_with_scores(genes, free[used], inputs.batch, n_known)
+                free[used] -= shift[inputs.batch]
+                shared = replace(shared, genes=genes)
     scores = free[:, :-1] @ reference.state["to_scores"].astype(np.float32)
     return Projection(scores, used, free[:, -1].astype(np.float64))
 
@@ -99,6 +104,23 @@ def _step_new_batches(genes: Genes, sums: Sums, n_known: int) -> Genes:
     return replace(genes, batch_offsets=offsets)
 
 
+def _share_with_scores(genes: Genes, free: Array, batch: Array, n_known: int) -> tuple[Genes, Array]:
+    """Moving all of a new batch's scores, and its offsets the opposite way, leaves η alone.
+
+    So only the priors can say how far. Returns the moved offsets, and what to take from each batch's [u | a].
+    """
+    factors, offsets = genes.factors, genes.batch_offsets
+    means = np.zeros((len(offsets), factors.shape[1]))
+    np.add.at(means, batch, free[:, :-1] / np.bincount(batch)[batch, None])
+    centred = factors - factors.mean(axis=0)  # what all genes share is depth
+    precision = _BATCH_PRECISION * centred.T @ centred + _COMPOSITION_PRECISION * np.eye(factors.shape[1])
+    shift = np.linalg.solve(
+        precision, (_COMPOSITION_PRECISION * means - _BATCH_PRECISION * offsets @ centred).T
+    ).T
+    shift[:n_known] = 0
+    return replace(genes, batch_offsets=offsets + shift @ factors.T), np.pad(shift, ((0, 0), (0, 1)))
+
+
 def _place(query: _Query, free: Array, shared: _Shared) -> tuple[Array, Sums]:
     free = _optimum(query, free.copy(), shared)
     if not shared.measure_batches:
@@ -115,7 +137,7 @@ def _optimum(query: _Query, free: Array, shared: _Shared) -> Array:
     step = before = np.zeros_like(free)
     for _ in range(_MAX_STEPS):
         gradient, weight = block.cell_derivatives(free[active], shared.genes.tiled, curvature.basis)
-        gradient -= free[active] * curvature.ridge
+        gradient = gradient.astype(np.float64) - free[active] * curvature.ridge
         history.append((step, before - gradient))
         ahead, behind = np.vecdot(gradient, step), np.vecdot(before, step)
         onward = capped(_direction(gradient, weight, history, curvature), curvature.metric)

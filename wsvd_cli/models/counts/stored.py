@@ -23,7 +23,9 @@ def stored_genes(fit: Fit, genes: Array) -> Genes:
 
 def stored_cells(fit: Fit) -> Array:
     """[u | a] for every cell."""
-    from_scores = np.linalg.pinv(fit.state["to_scores"], 1e-6).astype(np.float32)
+    to_scores = fit.state["to_scores"]
+    vanished = np.abs(to_scores).max() < 1e-15  # as for a constant matrix; the inverse would overflow
+    from_scores = np.linalg.pinv(to_scores * (not vanished), 1e-6).astype(np.float32)
     return np.column_stack([fit.scores @ from_scores, np.asarray(fit.cell_intercept, np.float32)])
 
 

@@ -6,18 +6,15 @@ from scipy.special import logsumexp
 from wsvd_cli.engine.loop import Trace
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
-from wsvd_cli.events import log
 from wsvd_cli.models.counts.block import Block, Genes, TiledGenes
 from wsvd_cli.models.counts.cells import Cells, Gauge
 from wsvd_cli.models.counts.design import Coding
-from wsvd_cli.models.counts.prior import Prior, Ridge, Variational
+from wsvd_cli.models.counts.prior import Prior, Ridge
 from wsvd_cli.models.counts.problem import Problem
 from wsvd_cli.models.counts.selection import Selection
 from wsvd_cli.models.counts.solver import Point, Solver
+from wsvd_cli.models.counts.support import report_support
 from wsvd_cli.models.result import Fit, principal_axes
-
-_DEPTH_BINS = 32
-_DEPTH_SHARE = 0.5  # a factor with more of its signal explained by depth is no structure of its own
 
 
 def summarise(solver: Solver, point: Point, trace: Trace, chosen: Selection, coding: Coding) -> Fit:
@@ -28,7 +25,7 @@ def summarise(solver: Solver, point: Point, trace: Trace, chosen: Selection, cod
     free = np.concatenate(runner.sweep(problem.blocks, _regauged, gauge, point.cells)[1]["free"])
     genes, moment = final.genes, final.sums["moment"]
     to_scores, axes, variance = principal_axes(moment / (problem.n_cells - 1), genes.factors)
-    supported = _report_support(final, free[:, :-1], problem.inputs.offset)
+    supported = report_support(problem, final, free[:, :-1])
 
     drift = float((free[:, -1] - problem.inputs.offset).mean()) if solver.cell_intercept else 0.0
     cell_intercept = np.log(np.maximum(chosen.cell_total, 0.01) / chosen.cell_total[chosen.cells].mean())
@@ -90,31 +87,15 @@ def _stored_prior(prior: Prior, per_gene: dict[str, Array], used: Array) -> dict
     }
 
 
-def _report_support(point: Point, scores: Array, offset: Array) -> int:
-    """Say so if the data support fewer factors than were fitted, or none that is more than depth."""
-    prior, moment = point.prior, point.sums["moment"]
-    if not isinstance(prior, Variational):
-        return point.rank
-    supported = prior.worth(moment, point.genes.factors) > 1
-    n_bins = min(_DEPTH_BINS, len(offset) // 30 + 1)
-    bins = np.array_split(np.argsort(offset), n_bins)
-    by_depth = sum(len(cells) * scores[cells].mean(axis=0) ** 2 for cells in bins)
-    reliable = np.diag(moment) * (1 - np.diag(prior.score_covariance))
-    if not (supported & (by_depth < _DEPTH_SHARE * reliable)).any():
-        log.warning("Found no structure in these counts beyond depth, so do not cluster these scores.")
-        return 0
-    if not supported.all():
-        log.info("The data support %d of the %d components; the rest shrink.", supported.sum(), point.rank)
-    return int(supported.sum())
-
-
 def _deviance_explained(problem: Problem, point: Point) -> float:
     """The share of the deviance of the model without factors that the factors remove."""
     null = problem.null_genes(point.genes.sigma2, 0)
     null.effects[:, 1:] = point.genes.effects[:, 1:]
     _, sums = problem.runner.sweep(problem.blocks, _measure_null, null.tiled)
     without, fitted = (point.dispersion.log_likelihood(found) for found in (sums, point.sums))
-    return max(fitted - without, 0) / max(point.dispersion.saturated_log_likelihood - without, 1e-9)
+    return float(
+        np.clip((fitted - without) / max(point.dispersion.saturated_log_likelihood - without, 1), 0, 1)
+    )
 
 
 def _measure_null(block: Block, _: None, genes: TiledGenes) -> tuple[None, Sums]:
