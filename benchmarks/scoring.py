@@ -1,4 +1,4 @@
-"""How the benchmarks score an embedding or a denoised matrix, and the scanpy recipe that they compare with."""
+"""How the benchmarks score an embedding or a denoised matrix, and scanpy's recipe to compare with."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def standard_recipe(adata: AnnData) -> AnnData:
     import scanpy as sc
 
     adata = adata.copy()
-    sc.pp.normalize_total(adata, target_sum=1e4)
+    sc.pp.normalize_total(adata)
     sc.pp.log1p(adata)
     sc.pp.highly_variable_genes(adata, n_top_genes=2000, subset=True)
     sc.pp.scale(adata, max_value=10)
@@ -61,7 +61,7 @@ def shared_neighbours(scores: np.ndarray, others: np.ndarray) -> float:
 
 
 def halves(adata: AnnData, seed: int = 0) -> tuple[AnnData, sparse.coo_array]:
-    """Each count split by a fair coin: a half to fit and a half to score, for genes in 10 cells of the first."""
+    """Each count split by a fair coin: a half to fit and one to score. Rare genes are dropped."""
     train = sparse.csr_matrix(adata.X, dtype=np.float32, copy=True)
     train.data[:] = np.random.default_rng(seed).binomial(train.data.astype(np.int64), 0.5)
     test = adata.X - train
