@@ -13,6 +13,7 @@ import anndata
 import pytest
 
 import wsvd_cli
+from wsvd_cli import simulate
 
 WSVD = [sys.executable, "-m", "wsvd_cli"]
 ENDLESS = [
@@ -131,13 +132,16 @@ def test_a_read_only_install_runs_and_uses_precompiled_kernels(read_only_install
     assert anndata.read_h5ad("out.h5ad").obsm["X_pca"].any()
 
     read_only_install("compile", writable=True)
+    simulate.counts(1500, 600).write_h5ad("large.h5ad")  # fitted in single precision
     for line in (
         "poisson-fit counts.h5ad",
         "impute tenx --sd",
         "fit effects.csv --se effects_se.csv",
         "ppca proteins.csv",
+        "fit large.h5ad -k 3",
     ):
         # With the right to write, a kernel that `compile` had missed would now be saved.
         assert "saved" not in read_only_install(f"{line} -o out.h5ad", writable=True)
     assert "data loaded" in read_only_install("poisson-fit counts.h5ad -o out.h5ad")
+    assert "saved" not in read_only_install("report out.h5ad -o report.html", writable=True)
     read_only_install("report out.h5ad -o report.html")

@@ -17,13 +17,16 @@ _COMMANDS = (
     "impute fit.h5ad --sd --log-normalize -o out.h5ad",
     "poisson-fit counts.csv --cells-in rows --dispersion common -o fit.h5ad",
     "poisson-fit mtx --dispersion none --penalty 0 --no-cell-intercept -k 3 -o fit.h5ad",
-    "fit counts.h5ad -o fit.h5ad",
+    "report fit.h5ad -o report.html",
+    # The counts are many enough for single precision, which a small --tol rules out.
+    "fit counts.h5ad -k 3 --max-iter 3 -o fit.h5ad",
+    "fit counts.h5ad -k 3 --max-iter 3 --tol 1e-6 -o fit.h5ad",
     "ppca counts.h5ad -o fit.h5ad",
     "fit gaps.csv --se errors.csv -o fit.h5ad",
     "project gaps.csv --se errors.csv --reference fit.h5ad -o out.h5ad",
     "impute gaps.csv --sd -o out.h5ad",
     "impute gaps.csv --model ppca --sd -o out.h5ad",
-    "impute counts.h5ad --zeros-missing --sd -o out.h5ad",
+    "impute counts.h5ad --zeros-missing -k 3 --max-iter 3 --sd -o out.h5ad",
 )
 
 
@@ -40,7 +43,7 @@ def compile_everything() -> None:
 
 
 def _write_inputs() -> None:
-    adata = simulate.counts(300, 1000, nonzeros=30, types=3, batches=2)
+    adata = simulate.counts(1000, 1000, nonzeros=30, types=3, batches=2)
     adata.write_h5ad("counts.h5ad")
     table = adata.to_df()
     table.to_csv("counts.csv")
