@@ -1,0 +1,248 @@
+"""The count model's speed, beside its peers and beside the machine's limit, as Markdown tables.
+
+    python benchmarks/speed.py command --data FOLDER   the whole command against a scanpy script
+    python benchmarks/speed.py classic --data FOLDER   GLM-PCA against glmpca-fast (needs glmpca-fast)
+    python benchmarks/speed.py passes                  an iteration's passes against their matrix products
+    python benchmarks/speed.py startup --data FOLDER   --help, and a run with no compiled kernels
+    python benchmarks/speed.py shapes                  where the time goes, on data of unusual shapes
+    python benchmarks/speed.py picture --data FOLDER   the README's UMAPs
+
+Times are the median of --repeats runs, taken in turn with the peer's after one run of each to warm up.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import anndata
+import numpy as np
+from matplotlib.figure import Figure
+from scale import header, row, wsvd
+from scipy.special import gammaln
+from scoring import standard_recipe
+
+import wsvd_cli
+from wsvd_cli import simulate
+from wsvd_cli.engine.blas import aligned, gemm
+from wsvd_cli.engine.jit import kernel
+from wsvd_cli.engine.source import MemorySource
+from wsvd_cli.engine.threads import ThreadRunner
+from wsvd_cli.models.counts.block import Genes
+from wsvd_cli.models.counts.design import CellInputs
+from wsvd_cli.models.counts.kernels import TILE
+from wsvd_cli.models.counts.problem import Problem
+
+SCANPY = """
+import sys, scanpy as sc
+adata = sc.read_h5ad(sys.argv[1])
+sc.pp.normalize_total(adata, target_sum=1e4)
+sc.pp.log1p(adata)
+sc.pp.highly_variable_genes(adata, n_top_genes=2000, subset=True)
+sc.pp.scale(adata, max_value=10)
+sc.pp.pca(adata, n_comps=30)
+adata.write_h5ad(sys.argv[2])
+"""
+SHAPES = {
+    "deep plates": simulate.Simulation(3000, 20_000, nonzeros=8000),
+    "very shallow": simulate.Simulation(20_000, 15_000, nonzeros=100),
+    "a 300-gene panel": simulate.Simulation(300_000, 300, nonzeros=60),
+    "few cells": simulate.Simulation(300, 30_000, nonzeros=5000),
+    "200 batches": simulate.Simulation(20_000, 14_000, batches=200),
+}
+STAGES = ["reading", "checking values", "choosing genes", "fitting", "writing"]
+
+
+def medians(repeats: int, *jobs: Callable[[], Any]) -> list[float]:
+    seconds = np.empty((repeats + 1, len(jobs)))
+    for repeat, number in np.ndindex(seconds.shape):
+        began = time.perf_counter()
+        jobs[number]()
+        seconds[repeat, number] = time.perf_counter() - began
+    return list(np.median(seconds[1:], axis=0))
+
+
+def python(*arguments: object, **environment: str) -> None:
+    command = [sys.executable, *map(str, arguments)]
+    subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
+
+
+def simulated(folder: Path, name: str, simulation: simulate.Simulation) -> Path:
+    path = folder / f"{name.replace(' ', '_')}.h5ad"
+    if not path.exists():
+        simulation.write(path.with_suffix(".partial"))
+        path.with_suffix(".partial").replace(path)
+    return path
+
+
+def command(options: argparse.Namespace) -> None:
+    inputs = {name: options.data / "counts" / f"{name}.h5ad" for name in ("pbmc3k", "kang_ifnb")}
+    inputs["100,000 simulated cells"] = simulated(
+        options.folder, "large", simulate.Simulation(100_000, 14_000)
+    )
+    output = options.folder / "out.h5ad"
+    header("Data", "`wsvd poisson-fit`", "scanpy script", "Ratio", "Our peak memory")
+    for name, path in inputs.items():
+        runs: list[Any] = []
+        ours, theirs = medians(
+            options.repeats,
+            lambda runs=runs, path=path: runs.append(wsvd("poisson-fit", path, output)),
+            partial(python, "-c", SCANPY, path, options.folder / "scanpy.h5ad"),
+        )
+        row(name, f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs:.2f}", f"{runs[-1].gigabytes:.2f} GB")
+
+
+def classic(options: argparse.Namespace) -> None:
+    import glmpca_fast
+
+    adata = anndata.read_h5ad(options.data / "counts" / "pbmc_facs.h5ad")
+    adata = adata[:, adata.var["top_deviance"]].copy()
+    counts, peer = adata.X.toarray(), {}
+    settings = {"rank": 10, "genes": "all", "dispersion": "none", "penalty": 0, "cell_intercept": False}
+    seconds = medians(
+        options.repeats,
+        partial(wsvd_cli.poisson_fit, adata, quiet=True, **settings),
+        lambda: peer.update(glmpca_fast.fit_poisson(counts, 10)),
+    )
+    intercepts = np.add.outer(adata.obs["wsvd_intercept"].to_numpy(), adata.var["wsvd_intercept"].to_numpy())
+    predictors = {
+        "`wsvd_cli.poisson_fit`": intercepts + adata.obsm["X_pca"] @ adata.varm["PCs"].T,
+        "glmpca-fast": peer["intercept"] + peer["factors"] @ peer["loadings"].T,
+    }
+    header("Tool", "Seconds", "Relative time", "Poisson log-likelihood")
+    for (name, eta), taken in zip(predictors.items(), seconds, strict=True):
+        eta = eta.astype(np.float64)
+        likelihood = (counts * eta - np.exp(eta) - gammaln(counts + 1.0)).sum()
+        row(name, f"{taken:.2f}", f"{taken / seconds[0]:.1f}", f"{likelihood:,.0f}")
+
+
+@kernel
+def _products(
+    cells: np.ndarray, by_tile: np.ndarray, facing: np.ndarray, out: np.ndarray, tile: np.ndarray
+) -> None:
+    """The four products of an iteration, on the same tiles, with nothing between them."""
+    for top in range(0, len(cells) - TILE + 1, TILE):
+        for across in range(len(by_tile)):
+            for for_genes in (False, True):
+                gemm(False, cells[top : top + TILE], by_tile[across], 0, tile)
+                gemm(for_genes, tile, facing[across * TILE : (across + 1) * TILE], 1, out)
+
+
+def _both_passes(block: Any, free: np.ndarray, genes: Any) -> tuple[None, dict]:
+    block.cell_derivatives(free, genes, np.ones((len(genes.sigma2), 1), np.float32))
+    return None, block.gene_derivatives(free, genes, groups=(np.arange(len(free)) % 16, 16))
+
+
+def _products_alone(block: Any, free: np.ndarray, genes: Any) -> tuple[None, dict]:
+    cells, out = np.hstack([block.known, free]), aligned(TILE, free.shape[1])
+    _products(cells, genes.by_tile, genes.facing_free, out, aligned(TILE, TILE))
+    return None, {}
+
+
+def passes(options: argparse.Namespace) -> None:
+    n_cells, n_genes = 128 * TILE, 40 * TILE
+    source = MemorySource(simulate.counts(n_cells, n_genes, nonzeros=600).X)
+    inputs = CellInputs(np.zeros(n_cells), np.zeros(n_cells, np.int32), 1, np.empty((n_cells, 0)))
+    rng = np.random.default_rng(0)
+    header("Rank", "Passes, ns an entry", "Their products alone", "Ratio", "Speed-up on 2 threads")
+    with ThreadRunner(1) as one, ThreadRunner(2) as two:
+        problem = Problem(one, source, inputs, np.arange(n_genes))
+        for rank in (10, 30, 50):
+            null = problem.null_genes(np.full(n_genes, 0.3), rank)
+            genes = Genes(null.effects, rng.normal(0, 0.1, (n_genes, rank)), null.batch_offsets, null.sigma2)
+            state = one.split(problem.blocks, rng.normal(size=(n_cells, rank + 1)).astype(np.float32))
+            jobs = [(one, _both_passes), (one, _products_alone), (two, _both_passes)]
+            sweeps = (
+                partial(runner.sweep, problem.blocks, work, genes.tiled, state) for runner, work in jobs
+            )
+            whole, products, shared = np.array(medians(options.repeats, *sweeps)) * 1e9 / (n_cells * n_genes)
+            row(rank, f"{whole:.2f}", f"{products:.2f}", f"{whole / products:.2f}", f"{whole / shared:.2f}")
+
+
+def startup(options: argparse.Namespace) -> None:
+    fit = [
+        "-m",
+        "wsvd_cli",
+        "poisson-fit",
+        options.data / "counts" / "pbmc3k.h5ad",
+        "-o",
+        options.folder / "out.h5ad",
+    ]
+
+    def cold() -> None:
+        with tempfile.TemporaryDirectory() as empty:
+            python(*fit, NUMBA_CACHE_DIR=empty)
+
+    jobs = partial(python, "-m", "wsvd_cli", "--help"), partial(python, *fit), cold
+    header("`wsvd --help`", "pbmc3k", "pbmc3k, with no kernels compiled")
+    row(*(f"{seconds:.2f} s" for seconds in medians(options.repeats, *jobs)))
+
+
+def shapes(options: argparse.Namespace) -> None:
+    """Single runs. The stages are those of the automatic rank."""
+    output = options.folder / "out.h5ad"
+    header(
+        "Data",
+        "Cells × genes",
+        "auto",
+        "Start-up",
+        *map(str.capitalize, STAGES),
+        "`-k 10`",
+        "`-k 50`",
+        "scanpy",
+    )
+    for name, simulation in SHAPES.items():
+        path = simulated(options.folder, name, simulation)
+        design = ["--batch", "batch"] if simulation.batches > 1 else []
+        auto, *fixed = (wsvd("poisson-fit", path, output, "-k", rank, *design) for rank in ("auto", 10, 50))
+        stages = [auto.record["timings"][stage] for stage in STAGES]
+        began = time.perf_counter()
+        python("-c", SCANPY, path, output)
+        others = [run.seconds for run in fixed] + [time.perf_counter() - began]
+        seconds = (f"{value:.1f}" for value in (auto.seconds, auto.seconds - sum(stages), *stages, *others))
+        row(name, f"{simulation.cells:,} × {simulation.genes:,}", *seconds)
+
+
+def picture(options: argparse.Namespace) -> None:
+    import scanpy as sc
+
+    counts = anndata.read_h5ad(options.data / "counts" / "pbmc_facs.h5ad")
+    embedded = {
+        "scanpy's standard recipe": standard_recipe(counts),
+        "wsvd poisson-fit": wsvd_cli.poisson_fit(counts, copy=True),
+    }
+    figure = Figure((10, 4), dpi=110, layout="constrained")
+    for axes, (title, adata) in zip(figure.subplots(1, 2), embedded.items(), strict=True):
+        sc.pp.neighbors(adata)
+        sc.tl.umap(adata)
+        legend = "right margin" if "wsvd" in title else None
+        sc.pl.umap(
+            adata, color="label", title=title, ax=axes, legend_loc=legend, frameon=False, size=9, show=False
+        )
+    figure.savefig(Path(__file__).parents[1] / "docs" / "embedding.png")
+
+
+def main() -> None:
+    tables = {table.__name__: table for table in (command, classic, passes, startup, shapes, picture)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("tables", nargs="+", choices=tables)
+    parser.add_argument("--data", type=Path, help="holds counts/")
+    parser.add_argument("--folder", type=Path, default=Path(__file__).parent / "work")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    for name in options.tables:
+        tables[name](options)
+        print()
+
+
+if __name__ == "__main__":
+    main()
