@@ -44,7 +44,7 @@ def _depth_terms(offset: Array) -> Array:
 
 
 def _stands_above_noise(problem: Problem, depth: Array) -> bool:
-    """Whether the residuals, with depth regressed out, have an eigenvalue that independent genes would not."""
+    """Whether the residuals, less depth, have an eigenvalue that independent genes would not."""
     inputs = replace(problem.inputs, covariates=np.hstack([problem.inputs.covariates, depth]))
     adjusted = Problem(problem.runner, problem.source, inputs, problem.position)
     return spectral_start(adjusted, 1, seed=0).above_noise > 0

@@ -1,0 +1,40 @@
+from dataclasses import dataclass
+from math import nan
+
+from wsvd_cli.engine.loop import MAX_RETRIES, iterate
+
+
+@dataclass
+class Point:
+    objective: float
+    change: float = 1.0
+    sigma2: float = 0.5
+    rank: int = 2
+
+
+def scripted(*proposals, max_iter=10):
+    """The last point, the trace, and the retries that each proposal was asked for with."""
+    waiting, asked = iter(proposals), []
+
+    def advance(_, retries):
+        asked.append(retries)
+        return next(waiting)
+
+    return *iterate(Point(0), advance, max_iter=max_iter, tol=0.1), asked
+
+
+def test_it_stops_after_two_calm_iterations_running():
+    point, trace, _ = scripted(Point(1, 0.01), Point(2), Point(3, 0.01), Point(4, 0.01), Point(5))
+    assert (point.objective, trace.objective, trace.sigma2) == (4, [1, 2, 3, 4], [0.5] * 4)
+    assert trace.converged
+
+
+def test_a_fall_or_a_nan_is_tried_again_with_more_caution():
+    _, trace, asked = scripted(Point(-1), Point(nan), Point(1), Point(2), max_iter=2)
+    assert (trace.objective, asked) == ([1, 2], [0, 1, 2, 0])
+    assert not trace.converged
+
+
+def test_it_stays_at_the_best_point_when_no_step_gains():
+    point, trace, _ = scripted(Point(1), *[Point(0)] * (MAX_RETRIES + 1))
+    assert (point.objective, trace.objective, trace.converged) == (1, [1, 1], True)
