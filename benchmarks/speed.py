@@ -42,7 +42,7 @@ from wsvd_cli.models.counts.problem import Problem
 SCANPY = """
 import sys, scanpy as sc
 adata = sc.read_h5ad(sys.argv[1])
-sc.pp.normalize_total(adata, target_sum=1e4)
+sc.pp.normalize_total(adata)
 sc.pp.log1p(adata)
 sc.pp.highly_variable_genes(adata, n_top_genes=2000, subset=True)
 sc.pp.scale(adata, max_value=10)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wsvd_cli.engine.jit import kernel
-from wsvd_cli.engine.source import Array, RowSource, csr_parts
+from wsvd_cli.engine.source import Array, Rows, RowSource, csr_parts
 from wsvd_cli.engine.sweep import Runner, Sums
 
 _ODDITIES = ("missing", "infinite", "negative", "fractional")
@@ -43,7 +43,7 @@ class Survey:
 def survey(runner: Runner, source: RowSource, genes: Array | None = None) -> Survey:
     """Look at every value of `source`. With a mask `genes`, the totals leave out the other columns."""
     counted = np.ones(source.shape[1], bool) if genes is None else np.require(genes, bool, ["C", "W"])
-    blocks = runner.load([source], csr_parts, keep=False)
+    blocks = runner.load([source], _entries, keep=False)
     _, sums = runner.sweep(blocks, _survey_block, counted)
     first: dict[str, Entry | None] = dict.fromkeys(_ODDITIES)
     for (start, _), found in zip(blocks.spans, sums["odd"], strict=True):
@@ -52,6 +52,15 @@ def survey(runner: Runner, source: RowSource, genes: Array | None = None) -> Sur
                 first[kind] = Entry(start + int(cell), int(gene), float(value))
     total, cells, entropy = np.ascontiguousarray(sums["genes"].T)
     return Survey(np.concatenate(sums["cell_total"]), total, cells, entropy, **first)
+
+
+def _entries(rows: Rows) -> tuple[Array, Array, Array]:
+    """As `csr_parts`, but a dense block keeps its zeros, which cost less to look at than to remove."""
+    if not isinstance(rows, np.ndarray):
+        return csr_parts(rows)
+    height, width = rows.shape
+    columns = np.tile(np.arange(width, dtype=np.int32), height)
+    return np.arange(height + 1) * width, columns, np.require(rows, np.float32, ["C", "W"]).ravel()
 
 
 def _survey_block(parts: tuple[Array, Array, Array], _: None, counted: Array) -> tuple[None, Sums]:
