@@ -105,7 +105,7 @@ def block_spans(source: RowSource) -> list[tuple[int, int]]:
     """
     n_rows = source.shape[0]
     count = 1
-    while count < 32 and n_rows > 1024 * count:
+    while count < 16 and n_rows > 1024 * count:
         count *= 2
     needed = max(-(-n_rows // _BLOCK_ROWS), -(-source.stored // _BLOCK_ENTRIES))
     if needed > count:
