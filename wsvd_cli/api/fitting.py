@@ -169,11 +169,10 @@ def _fit_gaussian(job: Job, matrix: Matrix, settings: Fitting, model: str) -> Fi
 
 
 def model_options(options: type[Options], settings: Fitting, model: str) -> Options:
-    """A model's options, in which None stands for auto wherever a number could stand."""
+    """A model's options. Those set to auto keep the model's own default."""
     names = {field.name for field in fields(options)} & set(MODEL_SETTINGS[model])
     chosen = {name: getattr(settings, name) for name in names}
-    automatic: dict[str, Any] = {name: None for name in names - {"transform"} if chosen[name] == "auto"}
-    return options(**chosen | automatic)
+    return options(**{name: value for name, value in chosen.items() if value != "auto"})
 
 
 def _summarise(fit: Fit) -> None:

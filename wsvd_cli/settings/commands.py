@@ -342,7 +342,7 @@ class Ppca(FittedLayer, GaussianModel):
 
 
 @dataclass(kw_only=True)
-class Impute(WeightedModel, CountModel, Imputing):
+class Impute(CountModel, WeightedModel, Imputing):
     """The settings of `impute`."""
 
 
