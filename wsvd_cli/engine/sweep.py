@@ -20,6 +20,15 @@ Work: TypeAlias = Callable[[Any, Any, Any], tuple[Any, Sums]]
 
 
 @dataclass(frozen=True)
+class SomeRows:
+    """A block's sum that is zero but in a few of its `height` rows. The total is an ordinary array."""
+
+    height: int
+    rows: Array
+    values: Array
+
+
+@dataclass(frozen=True)
 class Blocks:
     """A matrix cut into blocks and prepared for a model."""
 
@@ -87,7 +96,11 @@ class Runner(ABC):
 
 def _accumulate(total: Sums, sums: Sums) -> None:
     for name, value in sums.items():
-        if name in total:
+        if isinstance(value, SomeRows):
+            if name not in total:
+                total[name] = np.zeros((value.height, *value.values.shape[1:]))
+            total[name][value.rows if len(value.rows) < value.height else slice(None)] += value.values
+        elif name in total:
             total[name] += value
         elif isinstance(value, np.ndarray | np.floating):
             total[name] = value.astype(np.result_type(value.dtype, np.int64))  # a 64-bit copy

@@ -47,5 +47,5 @@ def test_derivatives_match_finite_differences(poisson, n_batches):
     assert_allclose(sums["curvature"], weight.T @ facing_genes**2, rtol=1e-3)
     if n_batches > 1:
         members = np.eye(n_batches)[batch].T
-        assert_allclose(sums["batch_score"], members @ score, rtol=1e-3, atol=0.02)
-        assert_allclose(sums["batch_weight"], members @ weight, rtol=1e-3)
+        assert_allclose(sums["batch_score"].values, members @ score, rtol=1e-3, atol=0.02)
+        assert_allclose(sums["batch_weight"].values, members @ weight, rtol=1e-3)

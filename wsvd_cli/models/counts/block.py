@@ -12,8 +12,9 @@ from scipy import sparse
 
 from wsvd_cli.engine.blas import aligned
 from wsvd_cli.engine.source import Array, Rows
-from wsvd_cli.engine.sweep import Sums
+from wsvd_cli.engine.sweep import SomeRows, Sums
 from wsvd_cli.models.counts.kernels import N_SUMS, TILE, WORKSPACE, derivatives
+from wsvd_cli.models.counts.regression import regressors
 from wsvd_cli.models.counts.tiles import Tiles, sort_into_tiles
 
 
@@ -61,7 +62,8 @@ class Block:
 
     tiles: Tiles
     offset: Array  # the log of the relative total, or of the size factor
-    batch: Array
+    levels: Array  # the batches that these cells are in
+    batch: Array  # indices into `levels`
     known: Array
     regressors: sparse.csr_array  # an indicator for each batch, then the covariates
 
@@ -71,7 +73,16 @@ class Block:
     ) -> "Block":
         tiles = sort_into_tiles(rows, position, int(position.max()) + 1)
         known = np.column_stack([np.ones(len(offset)), covariates]).astype(np.float32)
-        return cls(tiles, offset, batch.astype(np.int32), known, regressors(batch, n_batches, covariates))
+        levels, local = np.unique(batch, return_inverse=True)
+        return cls(
+            tiles, offset, levels, local.astype(np.int32), known, regressors(batch, n_batches, covariates)
+        )
+
+    def crossed(self, values: Array, weight: Array | float = 1) -> SomeRows:
+        """The weighted regressors, transposed, times the matrix with `values` in place of the counts."""
+        present = np.unique(self.regressors.indices)
+        product = self.tiles.times(values, self.regressors[:, present].toarray() * weight, transposed=True)
+        return SomeRows(self.regressors.shape[1], present, product.T)
 
     def facing_genes(self, free: Array) -> Array:
         """[known | u]."""
@@ -98,15 +109,15 @@ class Block:
             free, genes, True, self.facing_genes(free), basis, groups or (self.batch, 0)
         )
         gradient, curvature, sums, batch_score, batch_weight, group_weight = found
-        n_genes = self.tiles.n_genes
+        n_genes, n_batches = self.tiles.n_genes, len(genes.batch_offsets)
         return {
             "gradient": gradient[:n_genes],  # in [effects | v]
             "curvature": curvature[:n_genes],
             "count_term": sums[0, :n_genes].sum(),  # Σ y (η − log(1 + σ²m))
             "log_spread": sums[1, :n_genes],  # Σ log(1 + σ²m)
             "fisher_weight": sums[2, :n_genes],  # Σ m / (1 + σ²m)
-            "batch_score": batch_score[:, :n_genes],
-            "batch_weight": batch_weight[:, :n_genes],
+            "batch_score": SomeRows(n_batches, self.levels, batch_score[:, :n_genes]),
+            "batch_weight": SomeRows(n_batches, self.levels, batch_weight[:, :n_genes]),
             "group_weight": group_weight[:, :n_genes],
         }
 
@@ -119,7 +130,9 @@ class Block:
         basis: Array,
         groups: tuple[Array, int],
     ) -> tuple[Array, ...]:
-        padded, n_batches = len(genes.sigma2) * for_genes, len(genes.batch_offsets)
+        offsets = genes.batch_offsets
+        offsets = offsets[self.levels] if len(self.levels) < len(offsets) else offsets
+        padded, n_batches = len(genes.sigma2) * for_genes, len(offsets)
         results = (
             *(np.zeros((padded or len(free), part.shape[1]), np.float32) for part in (facing, basis)),
             np.zeros((N_SUMS, padded)),
@@ -127,15 +140,6 @@ class Block:
         )
         counts = (self.tiles.starts, self.tiles.places, self.tiles.counts)
         cell_side = (np.hstack([self.known, free]), self.batch, groups[0].astype(np.int32))
-        gene_side = (genes.by_tile, genes.batch_offsets, genes.sigma2)
+        gene_side = (genes.by_tile, offsets, genes.sigma2)
         derivatives(*counts, *cell_side, *gene_side, for_genes, facing, basis, *results, aligned(WORKSPACE))  # type: ignore[call-arg]
         return results
-
-
-def regressors(batch: Array, n_batches: int, covariates: Array) -> sparse.csr_array:
-    """What the scores are kept uncorrelated with: an indicator for each batch, then the covariates."""
-    n_cells, n_covariates = covariates.shape
-    columns = np.column_stack([batch, np.tile(n_batches + np.arange(n_covariates), (n_cells, 1))])
-    values = np.column_stack([np.ones(n_cells), covariates])
-    offsets = np.arange(n_cells + 1) * (1 + n_covariates)
-    return sparse.csr_array((values.ravel(), columns.ravel(), offsets), (n_cells, n_batches + n_covariates))

@@ -3,12 +3,14 @@
 from functools import cached_property, partial
 
 import numpy as np
+from scipy import sparse
 
 from wsvd_cli.engine.source import Array, MemorySource, RowSource, RowSubset
 from wsvd_cli.engine.sweep import Blocks, Runner, Sums
-from wsvd_cli.models.counts.block import Block, Genes, regressors
+from wsvd_cli.models.counts.block import Block, Genes
 from wsvd_cli.models.counts.design import CellInputs
 from wsvd_cli.models.counts.dispersion import CountTable
+from wsvd_cli.models.counts.regression import regressors
 
 
 class Problem:
@@ -23,11 +25,12 @@ class Problem:
 
     @cached_property
     def _tallies(self) -> Sums:
-        return self.runner.sweep(self.blocks, _tally, self.inputs.n_batches)[1]
+        sums = self.runner.sweep(self.blocks, _tally)[1]
+        return sums | {"totals": sums["totals"][: self.inputs.n_batches]}
 
     @cached_property
     def table(self) -> CountTable:
-        return CountTable.of(self._tallies["table"], self._tallies["totals"].sum(axis=1))
+        return CountTable.of(self._tallies["table"], self._tallies["totals"].sum(axis=0))
 
     @cached_property
     def mean(self) -> Array:
@@ -38,10 +41,10 @@ class Problem:
         """c: the Fisher weight of each gene at its mean."""
         return self.mean / (1 + sigma2 * self.mean)
 
-    def regressor_moment(self) -> Array:
-        inputs = self.inputs
-        matrix = regressors(inputs.batch, inputs.n_batches, inputs.covariates)
-        return (matrix.T @ matrix).toarray()
+    @cached_property
+    def regressor_moment(self) -> sparse.sparray:
+        matrix = regressors(self.inputs.batch, self.inputs.n_batches, self.inputs.covariates)
+        return matrix.T @ matrix
 
     def null_genes(self, sigma2: Array, rank: int) -> Genes:
         """Each gene at its mean in each batch, with loadings of zero."""
@@ -51,7 +54,7 @@ class Problem:
         offsets = np.empty((0, n_genes))
         if inputs.n_batches > 1:
             expected = np.outer(np.bincount(inputs.batch, np.exp(inputs.offset), inputs.n_batches), self.mean)
-            offsets = np.log((self._tallies["totals"].T + 0.1) / (expected + 0.1))
+            offsets = np.log((self._tallies["totals"] + 0.1) / (expected + 0.1))
         return Genes(effects, np.zeros((n_genes, rank)), offsets, sigma2)
 
 
@@ -67,7 +70,5 @@ def cells_of(source: RowSource, used: Array) -> RowSource:
     return source if used.all() else RowSubset(source, np.flatnonzero(used), source.stored)
 
 
-def _tally(block: Block, _: None, n_batches: int) -> tuple[None, Sums]:
-    indicators = block.regressors[:, :n_batches].toarray()
-    totals = block.tiles.times(block.tiles.counts, indicators, transposed=True)
-    return None, {"table": block.tiles.count_table(), "totals": totals}
+def _tally(block: Block, state: None, shared: None) -> tuple[None, Sums]:
+    return None, {"table": block.tiles.count_table(), "totals": block.crossed(block.tiles.counts)}

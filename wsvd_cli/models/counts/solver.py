@@ -30,6 +30,7 @@ from wsvd_cli.models.counts.genes import step_genes
 from wsvd_cli.models.counts.motion import Motion
 from wsvd_cli.models.counts.prior import Prior, Ridge, Variational
 from wsvd_cli.models.counts.problem import Problem
+from wsvd_cli.models.counts.regression import regress
 from wsvd_cli.models.result import MIN_AUTO_RANK
 
 CAUTION = 0.3  # each retry shortens the step by this factor
@@ -71,7 +72,6 @@ class Solver:
 
     def __init__(self, problem: Problem, *, cell_intercept: bool, drop_factors: bool) -> None:
         self.problem, self.cell_intercept, self.drop_factors = problem, cell_intercept, drop_factors
-        self._regression = np.linalg.pinv(problem.regressor_moment(), hermitian=True)
 
     def start(self, genes: Genes, dispersion: Dispersion, prior: Prior, cells: State, metric: Array) -> Point:
         """`metric` gives the distances between cells, from their u."""
@@ -110,7 +110,7 @@ class Solver:
 
     def regauge(self, point: Point, *, refit: bool, drop: bool) -> tuple[Point, Gauge]:
         """Step 2. The cells are left to follow through the `Gauge`, and of the sums only U'U remains."""
-        shift = self._regression @ point.sums["regressed"]
+        shift = regress(self.problem.regressor_moment, self.problem.inputs.n_batches, point.sums["regressed"])
         moment = point.sums["moment"] - shift.T @ point.sums["regressed"]
         genes, prior = _absorb(point.genes, shift), point.prior
         mean = prior.gene_ridge.centre(genes.factors) * self.cell_intercept

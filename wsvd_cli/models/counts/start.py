@@ -17,6 +17,7 @@ from wsvd_cli.models.counts.block import Block
 from wsvd_cli.models.counts.cells import Cells
 from wsvd_cli.models.counts.prior import Variational
 from wsvd_cli.models.counts.problem import Problem
+from wsvd_cli.models.counts.regression import regress
 from wsvd_cli.models.result import MAX_AUTO_RANK, MIN_AUTO_RANK
 
 _CLIP, _SIGMA2 = 4.0, 0.1  # standard deviations, under this much overdispersion
@@ -53,42 +54,44 @@ class _Ratios:
 class _Columns:
     """How the columns of ratios are centred and scaled, under some weights for the cells."""
 
-    crossed: Array  # genes × regressors
+    crossed: Array  # regressors × genes
     regression: Array  # regressors × genes
     scale: Array  # genes × 1
 
     @classmethod
-    def of(cls, sums: Sums, n_cells: int, most: Array) -> "_Columns":
-        regression = np.linalg.pinv(sums["regressors"].toarray(), hermitian=True) @ sums["crossed"].T
-        variance = (sums["squares"] - np.vecdot(sums["crossed"], regression.T)) / n_cells
+    def of(cls, sums: Sums, n_batches: int, n_free: int, most: Array) -> "_Columns":
+        regression = regress(sums["regressors"], n_batches, sums["crossed"])
+        variance = (sums["squares"] - (sums["crossed"] * regression).sum(axis=0)) / n_free
         return cls(sums["crossed"], regression, np.maximum(variance, 1 / most)[:, None] ** -0.5)
 
 
 def spectral_start(problem: Problem, rank: int | None, seed: int) -> Start:
     """Start with `rank` factors, or with as many as stand above the noise."""
     runner, blocks, n_cells, n_genes = problem.runner, problem.blocks, problem.n_cells, len(problem.mean)
+    n_batches = problem.inputs.n_batches
+    n_free = max(n_cells + 1 - int(np.count_nonzero(problem.regressor_moment.diagonal())), 1)
     weight = problem.weight(np.full(n_genes, _SIGMA2))
     ratios = _Ratios(1 / problem.mean, _CLIP / np.sqrt(weight))
     sums = runner.sweep(blocks, _weigh, (ratios, None))[1]
-    columns = _Columns.of(sums, n_cells, _MOST_INFLATION * weight)
-    centre = sums["crossed"][:, : problem.inputs.n_batches].sum(axis=1) / np.exp(problem.inputs.offset).sum()
+    columns = _Columns.of(sums, n_batches, n_free, _MOST_INFLATION * weight)
+    centre = sums["crossed"][:n_batches].sum(axis=0) / np.exp(problem.inputs.offset).sum()
     cell_weights, sums = runner.sweep(blocks, _weigh, (ratios, (centre, columns.scale[:, 0] ** 2)))
-    columns = _Columns.of(sums, n_cells, _MOST_INFLATION * weight)
+    columns = _Columns.of(sums, n_batches, n_free, _MOST_INFLATION * weight)
 
     def multiply(directions: Array) -> Array:
         scaled = columns.scale * directions
         _, sums = runner.sweep(blocks, _gram_product, (ratios, np.float32(scaled)), cell_weights)
-        return columns.scale * (sums["product"] - columns.crossed @ (columns.regression @ scaled))
+        return columns.scale * (sums["product"] - columns.crossed.T @ (columns.regression @ scaled))
 
     def wanted(values: Array) -> int:
-        supported, _ = _above_noise(values, n_cells, n_genes)
+        supported, _ = _above_noise(values, n_free, n_genes)
         return rank or min(max(supported, MIN_AUTO_RANK), MAX_AUTO_RANK, n_genes)
 
     width = min(n_genes, _width(rank or MAX_AUTO_RANK))
     directions = np.random.default_rng(seed).normal(size=(n_genes, width))
-    floor = max(n_cells**0.5 - n_genes**0.5, 0) ** 2 * 0.7
+    floor = max(n_free**0.5 - n_genes**0.5, 0) ** 2 * 0.7
     values, axes = _leading_eigenpairs(multiply, directions, wanted, floor)
-    rank, (above_noise, noise) = wanted(values), _above_noise(values, n_cells, n_genes)
+    rank, (above_noise, noise) = wanted(values), _above_noise(values, n_free, n_genes)
     values, axes = np.maximum(values[:rank], 1e-6 * abs(values[0]) + 1e-12), axes[:, :rank]
 
     signal = np.maximum(values / n_genes - noise, 0.1) / (n_cells * weight.mean())
@@ -168,10 +171,9 @@ def _weigh(block: Block, _: None, shared: tuple[_Ratios, tuple[Array, Array] | N
         weight = 1 / np.maximum(
             (spread + precision @ centre**2) / len(centre), 1 / (_MOST_INFLATION * weight)
         )
-    weighted = block.regressors * weight
     return weight.astype(np.float32), {
-        "regressors": block.regressors.T @ weighted,
-        "crossed": tiles.times(ratios, weighted.toarray(), transposed=True),
+        "regressors": block.regressors.T @ (block.regressors * weight),
+        "crossed": block.crossed(ratios, weight),
         "squares": tiles.times(squares, weight, transposed=True)[:, 0],
     }
 
