@@ -38,14 +38,16 @@ class Trace:
     converged: bool = False
 
 
-def iterate(point: P, advance: Callable[[P, int], P], *, max_iter: int, tol: float) -> tuple[P, Trace]:
+def iterate(
+    point: P, advance: Callable[[P, int], P], *, max_iter: int, tol: float, min_iter: int = 0
+) -> tuple[P, Trace]:
     """Climb from `point` until the scores settle.
 
     1. `advance(point, retries)` proposes the next point.
     2. A proposal whose objective is lower, or not a number, is thrown away, and `advance` is asked again
        with `retries` one higher, for a more cautious step. So the trace never falls.
-    3. The loop has converged when two iterations running change the scores by less than `tol`, or when
-       even the most cautious step gains nothing, which is the limit of floating point.
+    3. The loop has converged when two iterations running change the scores by less than `tol` and
+       `min_iter` are done, or when even the most cautious step gains nothing: the limit of floating point.
     """
     trace = Trace()
     calm = 0
@@ -55,7 +57,7 @@ def iterate(point: P, advance: Callable[[P, int], P], *, max_iter: int, tol: flo
             if proposal.objective >= point.objective:
                 point = proposal
                 calm = calm + 1 if point.change < tol else 0
-                trace.converged = calm == 2
+                trace.converged = calm >= 2 and len(trace.objective) + 1 >= min_iter
                 break
         else:
             trace.converged = True

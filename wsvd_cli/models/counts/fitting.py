@@ -92,4 +92,6 @@ def _climb(problem: Problem, options: Options) -> tuple[Solver, Point, Trace]:
     genes = replace(genes, factors=start.factors)
     point = solver.start(genes, dispersion, prior, start.cells, start.factors.T @ start.factors)
     tol = options.tol if options.tol is not None else _TOLERANCE[type(prior)]
-    return solver, *iterate(point, solver.advance, max_iter=options.max_iter, tol=tol)
+    return solver, *iterate(
+        point, solver.advance, max_iter=options.max_iter, tol=tol, min_iter=solver.min_iter
+    )

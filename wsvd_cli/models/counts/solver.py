@@ -73,6 +73,11 @@ class Solver:
     def __init__(self, problem: Problem, *, cell_intercept: bool, drop_factors: bool) -> None:
         self.problem, self.cell_intercept, self.drop_factors = problem, cell_intercept, drop_factors
 
+    @property
+    def min_iter(self) -> int:
+        """Enough iterations for every factor to have faced the final test of its worth."""
+        return len(_LEAST_WORTH) if self.drop_factors else 0
+
     def start(self, genes: Genes, dispersion: Dispersion, prior: Prior, cells: State, metric: Array) -> Point:
         """`metric` gives the distances between cells, from their u."""
         exact = isinstance(prior, Ridge) and len(metric) <= MAX_EXACT_RANK
@@ -91,8 +96,7 @@ class Solver:
         moved = replace(moved, cells=cells, sums=sums, age=point.age + 1)
         if isinstance(point.prior, Ridge):
             return replace(moved, change=_deviance_change(point, moved) / pace**0.5)
-        on_trial = self.drop_factors and moved.age < len(_LEAST_WORTH) - 1
-        return replace(moved, change=max(_score_change(point, moved, problem.n_cells) / pace, on_trial))
+        return replace(moved, change=_score_change(point, moved, problem.n_cells) / pace)
 
     def step_genes(self, point: Point, pace: float) -> Point:
         """Step 1. The sums are left as they were."""
