@@ -30,7 +30,7 @@ def work(data, state, shared):
 
 with open_runner(int(sys.argv[1]), int(sys.argv[2]), scratch=pathlib.Path(sys.argv[3])) as runner:
     runner.require(10**8, 4 * 10**7)
-    rows = MemorySource(np.arange(32_000.0))
+    rows = MemorySource(np.arange(32 * 4096.0))  # 32 blocks of the greatest length
     blocks = runner.load([rows], lambda part: np.full(25 * 10**6 // 8, part[0]))
     state, sums = runner.sweep(blocks, work)
     state, sums = runner.sweep(blocks, work, state=state)
@@ -58,7 +58,7 @@ def test_measured_memory_stays_within_the_budget(tmp_path, threads):
     command = [sys.executable, "-c", HUNGRY_JOB, str(threads), str(700 * 10**6), tmp_path]
     peak, total = json.loads(subprocess.check_output(command))
     assert peak < 700 * 10**6
-    assert total == 25 * 10**6 // 8 * sum(range(0, 32_000, 1000))
+    assert total == 25 * 10**6 // 8 * sum(range(0, 32 * 4096, 4096))
     assert not list(tmp_path.iterdir())
 
 
