@@ -87,6 +87,11 @@ class RowSubset:
         return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, "csr")
 
 
+def dense(rows: Rows) -> Array:
+    """The rows as an array, which is `rows` itself if it is one."""
+    return rows if isinstance(rows, np.ndarray) else rows.toarray()
+
+
 def csr_parts(rows: Rows) -> tuple[Array, Array, Array]:
     """Row offsets (int64), columns (int32) and values (float32): the one layout that kernels take."""
     matrix = sparse.csr_array(rows.astype(np.float32, copy=False)) if isinstance(rows, np.ndarray) else rows

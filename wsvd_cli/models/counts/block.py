@@ -111,8 +111,8 @@ class Block:
         gradient, curvature, sums, batch_score, batch_weight, group_weight = found
         n_genes, n_batches = self.tiles.n_genes, len(genes.batch_offsets)
         return {
-            "gradient": gradient[:n_genes],  # in [effects | v]
-            "curvature": curvature[:n_genes],
+            "gradient": self._by_gene(gradient),  # in [effects | v]
+            "curvature": self._by_gene(curvature),
             "count_term": sums[0, :n_genes].sum(),  # Σ y (η − log(1 + σ²m))
             "log_spread": sums[1, :n_genes],  # Σ log(1 + σ²m)
             "fisher_weight": sums[2, :n_genes],  # Σ m / (1 + σ²m)
@@ -120,6 +120,11 @@ class Block:
             "batch_weight": SomeRows(n_batches, self.levels, batch_weight[:, :n_genes]),
             "group_weight": group_weight[:, :n_genes],
         }
+
+    def _by_gene(self, by_tile: Array) -> Array:
+        n_across = self.tiles.n_across
+        rows = by_tile.reshape(n_across, len(by_tile) // n_across, TILE).swapaxes(1, 2)
+        return rows.reshape(n_across * TILE, rows.shape[2])[: self.tiles.n_genes]
 
     def _derivatives(
         self,
@@ -133,8 +138,10 @@ class Block:
         offsets = genes.batch_offsets
         offsets = offsets[self.levels] if len(self.levels) < len(offsets) else offsets
         padded, n_batches = len(genes.sigma2) * for_genes, len(offsets)
+        widths = (facing.shape[1], basis.shape[1])
+        shapes = [(padded // TILE * width, TILE) if for_genes else (len(free), width) for width in widths]
         results = (
-            *(np.zeros((padded or len(free), part.shape[1]), np.float32) for part in (facing, basis)),
+            *(aligned(*shape) for shape in shapes),
             np.zeros((N_SUMS, padded)),
             *(aligned(levels, padded) for levels in (n_batches, n_batches, groups[1])),
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wsvd_cli.engine.source import Array, Rows, RowSource
+from wsvd_cli.engine.source import Array, Rows, RowSource, dense
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError
 from wsvd_cli.models.counts.block import Genes
@@ -136,7 +136,7 @@ class _Predictor:
         value, shrink, shape = mean, np.float32(1), None
         if self.posterior and counts is not None:
             shrink = 1 / (1 + sigma2 * mean)
-            shape = 1 + sigma2 * _dense(counts, self.genes)
+            shape = 1 + sigma2 * _columns(counts, self.genes)
             value = mean * shrink * shape
         result = {"value": value}
         if self.spread is not None:
@@ -162,8 +162,7 @@ class _Predictor:
         return np.exp(eta.clip(MIN_ETA, MAX_ETA, out=eta), out=eta)
 
 
-def _dense(counts: Rows, genes: Array) -> Array:
+def _columns(counts: Rows, genes: Array) -> Array:
     if not np.array_equal(genes, np.arange(counts.shape[1])):
         counts = counts[:, genes]
-    counts = counts.astype(np.float32, copy=False)
-    return counts if isinstance(counts, np.ndarray) else counts.toarray()
+    return dense(counts.astype(np.float32, copy=False))

@@ -151,7 +151,10 @@ def derivatives(
     group_weight: Array,
     work: Array,
 ) -> None:
-    """Add score · `facing` to `gradient` and weight · `basis` to `curvature`, for the genes or the cells."""
+    """Add score · `facing` to `gradient` and weight · `basis` to `curvature`, for the genes or the cells.
+
+    The genes' results are transposed tile by tile, so that their rows fill whole vector registers.
+    """
     tiles = work[: 2 * _AREA].reshape(2 * TILE, TILE)
     n_across = len(genes_by_tile)
     for top in range(0, len(cells), TILE):
@@ -186,8 +189,10 @@ def derivatives(
                 _add_by_level(work, np.int64(_SCORE), batch[band], left, batch_score)
                 _add_by_level(work, np.int64(_WEIGHT), batch[band], left, batch_weight)
                 _add_by_level(work, np.int64(_WEIGHT), group[band], left, group_weight)
-
-            own, other = (slice(left, left + TILE), band) if for_genes else (band, slice(left, left + TILE))
-            gemm(for_genes, score, facing[other], 1, gradient[own])
-            if basis.shape[1]:
-                gemm(for_genes, weight, basis[other], 1, curvature[own])
+                size, more = facing.shape[1], basis.shape[1]
+                gemm(True, facing[band], score, 1, gradient[across * size : (across + 1) * size])
+                if more:
+                    gemm(True, basis[band], weight, 1, curvature[across * more : (across + 1) * more])
+            else:
+                gemm(False, score, facing[left : left + TILE], 1, gradient[band])
+                gemm(False, weight, basis[left : left + TILE], 1, curvature[band])

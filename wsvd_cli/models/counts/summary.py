@@ -14,7 +14,7 @@ from wsvd_cli.models.counts.problem import Problem
 from wsvd_cli.models.counts.selection import Selection
 from wsvd_cli.models.counts.solver import Point, Solver
 from wsvd_cli.models.counts.support import report_support
-from wsvd_cli.models.result import Fit, principal_axes
+from wsvd_cli.models.result import Fit, principal_axes, spread
 
 
 def summarise(solver: Solver, point: Point, trace: Trace, chosen: Selection, coding: Coding) -> Fit:
@@ -36,11 +36,9 @@ def summarise(solver: Solver, point: Point, trace: Trace, chosen: Selection, cod
 
     per_gene = {"mean": chosen.gene_total / problem.n_cells}
     if len(genes.batch_offsets):
-        per_gene["batch_offsets"] = _spread(
-            (genes.batch_offsets - typical).T.astype(np.float32), chosen.genes
-        )
+        per_gene["batch_offsets"] = spread((genes.batch_offsets - typical).T.astype(np.float32), chosen.genes)
     if genes.effects.shape[1] > 1:
-        per_gene["covariate_effects"] = _spread(genes.effects[:, 1:] / coding.covariate_scale, chosen.genes)
+        per_gene["covariate_effects"] = spread(genes.effects[:, 1:] / coding.covariate_scale, chosen.genes)
     state = {
         "left_out": chosen.left_out,
         "supported_rank": supported,
@@ -53,15 +51,15 @@ def summarise(solver: Solver, point: Point, trace: Trace, chosen: Selection, cod
     }
     return Fit(
         model="poisson",
-        scores=_spread(free[:, :-1] @ to_scores.astype(np.float32), chosen.cells),
-        loadings=_spread(axes, chosen.genes),
+        scores=spread(free[:, :-1] @ to_scores.astype(np.float32), chosen.cells),
+        loadings=spread(axes, chosen.genes),
         variance=variance,
         variance_ratio=explained * variance / max(variance.sum(), 1e-300),
         gene_intercept=gene_intercept,
         genes_used=chosen.genes,
         cells_used=chosen.cells,
         trace=trace,
-        gene_sigma2=_spread(genes.sigma2, chosen.genes) if final.dispersion.kind == "gene" else None,
+        gene_sigma2=spread(genes.sigma2, chosen.genes) if final.dispersion.kind == "gene" else None,
         cell_intercept=cell_intercept,
         per_gene=per_gene,
         state=state,
@@ -79,7 +77,7 @@ def _typical_offset(genes: Genes, problem: Problem) -> Array | float:
 def _stored_prior(prior: Prior, per_gene: dict[str, Array], used: Array) -> dict[str, Array | float]:
     if isinstance(prior, Ridge):
         return {"penalty": prior.strength, "cell_ridge": prior.cell_ridge}
-    per_gene["prior_scale"] = _spread(prior.gene_scale, used)
+    per_gene["prior_scale"] = spread(prior.gene_scale, used)
     return {
         "cell_ridge": prior.cell_ridge,
         "factor_scale": prior.factor_scale,
@@ -104,12 +102,3 @@ def _measure_null(block: Block, _: None, genes: TiledGenes) -> tuple[None, Sums]
 
 def _regauged(block: Block, cells: Cells, gauge: Gauge) -> tuple[None, Sums]:
     return None, {"free": [gauge(block, cells.free)]}
-
-
-def _spread(values: Array, used: Array) -> Array:
-    """`values` in the rows marked `used`, and zeros in the others."""
-    if used.all():
-        return values
-    everything = np.zeros((len(used), *values.shape[1:]), values.dtype)
-    everything[used] = values
-    return everything

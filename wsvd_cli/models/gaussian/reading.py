@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from wsvd_cli.engine.source import Array, Rows
+from wsvd_cli.engine.source import Array, Rows, dense
 from wsvd_cli.models.gaussian import counts
 from wsvd_cli.models.gaussian.block import Background, Block, stored_values, with_data
 
@@ -59,11 +59,11 @@ class Reading:
     def dense(self, rows: Rows, errors: Rows | None = None) -> tuple[Array, Array]:
         """Values, NaN where missing, and their s², infinite where missing. Neither is shifted."""
         values, sizes = self.values(rows)
-        values = _dense(values)
+        values = dense(values)
         if self.poisson is not None and sizes is not None:
             variance = self.poisson[counts.level(np.where(sizes > 0, sizes, 1))]
         else:
-            variance = np.zeros(values.shape) if errors is None else _variance(_dense(self.select(errors)))
+            variance = np.zeros(values.shape) if errors is None else _variance(dense(self.select(errors)))
         missing = self._missing(values) | (variance == np.inf)
         if sizes is not None:
             missing[sizes == 0] = True
@@ -89,7 +89,7 @@ class Reading:
     def _from_dense(self, values: Array, errors: Rows | None) -> Block:
         observed = ~self._missing(values)
         if errors is not None:
-            errors = _dense(errors)
+            errors = dense(errors)
             observed &= errors < np.inf
         if np.count_nonzero(observed) < _SCATTERED_BELOW * observed.size:
             places = sparse.csr_array(observed)
@@ -168,7 +168,3 @@ def _without_nan(rows: Rows) -> Rows:
     if not np.isnan(data).any():
         return rows
     return np.nan_to_num(rows) if isinstance(rows, np.ndarray) else with_data(rows, np.nan_to_num(data))
-
-
-def _dense(rows: Rows) -> Array:
-    return rows if isinstance(rows, np.ndarray) else rows.toarray()
