@@ -2,7 +2,7 @@
 
     python benchmarks/quality.py purity --data FOLDER
     python benchmarks/quality.py denoising --data FOLDER    (needs magic-impute and halra)
-    python benchmarks/quality.py transfer --data FOLDER     (scanpy 1.11 needs pynndescent < 0.6)
+    python benchmarks/quality.py transfer --data FOLDER
     python benchmarks/quality.py batches --data FOLDER      (needs harmonypy)
     python benchmarks/quality.py stopping --data FOLDER
 
