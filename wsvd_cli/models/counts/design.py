@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from wsvd_cli.engine.source import Array
+from wsvd_cli.engine.source import Array, MemorySource
 from wsvd_cli.errors import DataError
 
 MAX_BATCHES = 5000
@@ -30,6 +30,10 @@ class CellInputs:
     batch: Array
     n_batches: int
     covariates: Array
+
+    def sources(self) -> list[MemorySource]:
+        """To be cut into blocks beside the counts."""
+        return [MemorySource(values) for values in (self.offset, self.batch, self.covariates)]
 
     def rows(self, rows: Array | slice) -> "CellInputs":
         return CellInputs(self.offset[rows], self.batch[rows], self.n_batches, self.covariates[rows])

@@ -17,6 +17,11 @@ _BOUNDS = (np.log(1e-4), np.log(1e3))
 _DIFFERENCE = 0.01  # the step in log σ² for the derivatives of the Γ terms
 
 
+def fisher_weight(mean: Array, sigma2: Array) -> Array:
+    """The information on η in one count of this mean."""
+    return mean / (1 + sigma2 * mean)
+
+
 @dataclass(frozen=True)
 class CountTable:
     """How often each gene has each count above 1: all that the likelihood's Γ terms depend on."""

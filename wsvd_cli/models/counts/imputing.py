@@ -10,6 +10,7 @@ from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError
 from wsvd_cli.models.counts.block import Genes
 from wsvd_cli.models.counts.design import CellInputs, Coding, Design
+from wsvd_cli.models.counts.dispersion import fisher_weight
 from wsvd_cli.models.counts.extending import fit_more_genes
 from wsvd_cli.models.counts.kernels import MAX_ETA, MIN_ETA
 from wsvd_cli.models.counts.prior import Prior, Variational
@@ -63,7 +64,7 @@ def _gene_side(
     side = stored_genes(fit, genes)
     mean = fit.per_gene["mean"][genes]
     scale = fit.per_gene.get("prior_scale", fit.genes_used)[genes]
-    prior = stored_prior(fit, mean / (1 + side.sigma2 * mean), scale)
+    prior = stored_prior(fit, fisher_weight(mean, side.sigma2), scale)
     variance = _loading_variance(prior, side, free[fit.cells_used])
     if extra.any():
         columns, order = np.unique(genes[extra], return_inverse=True)
@@ -76,8 +77,7 @@ def _gene_side(
 
 
 def _weight(genes: Genes) -> Array:
-    mean = np.exp(genes.effects[:, 0])
-    return mean / (1 + genes.sigma2 * mean)
+    return fisher_weight(np.exp(genes.effects[:, 0]), genes.sigma2)
 
 
 def _loading_variance(prior: Prior, genes: Genes, free: Array) -> Array:

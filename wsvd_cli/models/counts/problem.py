@@ -5,11 +5,11 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse
 
-from wsvd_cli.engine.source import Array, MemorySource, RowSource, RowSubset
+from wsvd_cli.engine.source import Array, RowSource, RowSubset
 from wsvd_cli.engine.sweep import Blocks, Runner, Sums
 from wsvd_cli.models.counts.block import Block, Genes
 from wsvd_cli.models.counts.design import CellInputs
-from wsvd_cli.models.counts.dispersion import CountTable
+from wsvd_cli.models.counts.dispersion import CountTable, fisher_weight
 from wsvd_cli.models.counts.regression import regressors
 
 
@@ -19,9 +19,8 @@ class Problem:
     def __init__(self, runner: Runner, source: RowSource, inputs: CellInputs, position: Array) -> None:
         self.runner, self.inputs, self.n_cells = runner, inputs, source.shape[0]
         self.source, self.position = source, position
-        per_cell = [MemorySource(values) for values in (inputs.offset, inputs.batch, inputs.covariates)]
         prepare = partial(Block.prepare, position=position, n_batches=inputs.n_batches)
-        self.blocks: Blocks = runner.load([source, *per_cell], prepare)
+        self.blocks: Blocks = runner.load([source, *inputs.sources()], prepare)
 
     @cached_property
     def _tallies(self) -> Sums:
@@ -39,7 +38,7 @@ class Problem:
 
     def weight(self, sigma2: Array) -> Array:
         """c: the Fisher weight of each gene at its mean."""
-        return self.mean / (1 + sigma2 * self.mean)
+        return fisher_weight(self.mean, sigma2)
 
     @cached_property
     def regressor_moment(self) -> sparse.sparray:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wsvd_cli.engine.source import Array, MemorySource, Rows, RowSource
+from wsvd_cli.engine.source import Array, Rows, RowSource
 from wsvd_cli.engine.sweep import Runner, Sums
 from wsvd_cli.models.counts.block import Block, Genes
 from wsvd_cli.models.counts.curvature import CellCurvature, SharedCellCurvature
 from wsvd_cli.models.counts.design import Coding, Design
+from wsvd_cli.models.counts.dispersion import fisher_weight
 from wsvd_cli.models.counts.motion import capped
 from wsvd_cli.models.counts.problem import cells_of, positions
 from wsvd_cli.models.counts.selection import choose_cells
@@ -68,8 +69,7 @@ def project(
         n_known = max(len(coding.batch_levels), 1)
         shared = _gene_side(reference, gene_map, inputs.n_batches)
         runner.require(16 * free.size, 8 * 4096 * free.shape[1] * (_HISTORY + 4))
-        per_cell = [MemorySource(values) for values in (inputs.offset, inputs.batch, inputs.covariates)]
-        blocks = runner.load([cells_of(source, used), *per_cell], _Query, keep=False)
+        blocks = runner.load([cells_of(source, used), *inputs.sources()], _Query, keep=False)
         for rounds_left in reversed(range(1 + _BATCH_ROUNDS * (inputs.n_batches > n_known))):
             shared = replace(shared, measure_batches=rounds_left > 0)
             state, sums = runner.sweep(blocks, _place, shared, runner.split(blocks, free[used]))
@@ -91,7 +91,7 @@ def _gene_side(reference: Fit, gene_map: Array, n_batches: int) -> _Shared:
         unseen = n_batches - len(genes.batch_offsets)
         genes = replace(genes, batch_offsets=np.pad(genes.batch_offsets, ((0, unseen), (0, 0))))
     mean, state = reference.per_gene["mean"][gene_map[columns]], reference.state
-    weight = mean / (1 + genes.sigma2 * mean)
+    weight = fisher_weight(mean, genes.sigma2)
     curvature = SharedCellCurvature.of(genes, weight, state["cell_ridge"], state["cell_intercept"])
     return _Shared(genes, curvature, positions(columns, len(gene_map)), n_batches, False)
 
