@@ -30,13 +30,14 @@ from scoring import standard_recipe
 
 import wsvd_cli
 from wsvd_cli import simulate
-from wsvd_cli.engine.blas import aligned, gemm
+from wsvd_cli.engine.blas import gemm
+from wsvd_cli.engine.lanes import aligned
 from wsvd_cli.engine.jit import kernel
 from wsvd_cli.engine.source import MemorySource
 from wsvd_cli.engine.threads import ThreadRunner
 from wsvd_cli.models.counts.block import Genes
 from wsvd_cli.models.counts.design import CellInputs
-from wsvd_cli.models.counts.kernels import TILE
+from wsvd_cli.models.counts.tiles import TILE
 from wsvd_cli.models.counts.problem import Problem
 
 SCANPY = """
@@ -135,7 +136,7 @@ def _products(
 
 
 def _both_passes(block: Any, free: np.ndarray, genes: Any) -> tuple[None, dict]:
-    block.cell_derivatives(free, genes, np.ones((len(genes.sigma2), 1), np.float32))
+    block.cell_derivatives(free, genes, None)
     return None, block.gene_derivatives(free, genes, groups=(np.arange(len(free)) % 16, 16))
 
 

@@ -3,17 +3,14 @@
 numba's own `np.dot` can neither add to its output nor take a slice of columns without copying it.
 """
 
-import math
 from typing import Any
 
-import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address
 
 from wsvd_cli.engine.jit import intrinsic
-from wsvd_cli.engine.source import Array
 
 # Linked by name, because a kernel that holds a raw address cannot be cached.
 _SYMBOL = "wsvd_sgemm"
@@ -53,10 +50,3 @@ def gemm(_: Any, transpose: Any, left: Any, right: Any, keep: Any, out: Any) -> 
         return context.get_dummy_value()
 
     return types.void(types.boolean, left, right, types.float32, out), generate
-
-
-def aligned(*shape: int) -> Array:
-    """Float32 zeros that start on a cache line, so that no vector load or store has to span two."""
-    size = math.prod(shape)
-    spare = np.zeros(size + 16, np.float32)
-    return spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape)

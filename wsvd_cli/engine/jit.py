@@ -14,7 +14,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _njit: Any = numba.njit  # its type stubs leave out the wrapper options
 
 # Enough freedom to vectorise sums, while NaN and infinity keep their meaning.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz", "arcp"}}
+_OPTIONS: dict[str, Any] = {
+    "_nrt": False,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz", "arcp"},
+}
 
 
 def kernel(function: Function) -> Function:
@@ -34,14 +38,6 @@ def helper(function: Function) -> Function:
     return cast(Function, _njit(**options, **_OPTIONS)(function))
 
 
-def inlined(function: Function) -> Function:
-    """Like `helper`, but pasted in before optimisation, as the body of a vectorised loop must be.
-
-    Otherwise the loop is unrolled around the call first, and then vectorises with slow strided loads.
-    """
-    return cast(Function, _njit(inline="always", **_OPTIONS)(function))
-
-
 def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
     """Declare a function that writes its own LLVM code. Kernels call it without its first argument."""
-    return numba.extending.intrinsic(function)
+    return numba.extending.intrinsic(prefer_literal=True)(function)

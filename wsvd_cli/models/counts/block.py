@@ -10,12 +10,14 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from wsvd_cli.engine.blas import aligned
+from wsvd_cli.engine.lanes import aligned
 from wsvd_cli.engine.source import Array, Rows
 from wsvd_cli.engine.sweep import SomeRows, Sums
-from wsvd_cli.models.counts.kernels import N_SUMS, TILE, WORKSPACE, derivatives
+from wsvd_cli.models.counts.kernels import WORKSPACE, GeneSums, Predictor, cell_pass, gene_pass
 from wsvd_cli.models.counts.regression import regressors
-from wsvd_cli.models.counts.tiles import Tiles, sort_into_tiles
+from wsvd_cli.models.counts.tiles import TILE, Tiles, sort_into_tiles
+
+_LN2 = np.log(2)
 
 
 @dataclass(frozen=True)
@@ -31,29 +33,23 @@ class Genes:
     def tiled(self) -> "TiledGenes":
         """The same, padded to whole tiles with genes whose mean is nil."""
         n_genes, n_known = self.effects.shape
-        padded = -(-n_genes // TILE) * TILE
-        side = np.zeros((padded, n_known + self.factors.shape[1] + 1), np.float32)
-        side[:n_genes, :n_known], side[:n_genes, n_known:-1], side[:n_genes, -1] = (
-            self.effects,
-            self.factors,
-            1,
-        )
+        side = np.zeros((-(-n_genes // TILE) * TILE, n_known + self.factors.shape[1] + 1))
+        side[:n_genes] = np.column_stack([self.effects, self.factors, np.ones(n_genes)])
         side[n_genes:, 0] = -100
-        by_tile = aligned(padded // TILE, side.shape[1], TILE)
-        by_tile[:] = side.reshape(-1, TILE, side.shape[1]).swapaxes(1, 2)
-        offsets, sigma2 = np.zeros((len(self.batch_offsets), padded), np.float32), np.ones(padded, np.float32)
-        offsets[:, :n_genes], sigma2[:n_genes] = self.batch_offsets, self.sigma2
-        return TiledGenes(by_tile, offsets, sigma2, np.ascontiguousarray(side[:, n_known:]))
+        parts = side.T / _LN2, self.batch_offsets / _LN2, self.sigma2[None]
+        return TiledGenes(
+            *(_by_tile(part, len(side)) for part in parts), side[:, n_known:].astype(np.float32)
+        )
 
 
 @dataclass(frozen=True)
 class TiledGenes:
-    """`Genes` as the kernel takes them."""
+    """`Genes` as the kernels take them: tiles × anything × `TILE`, with logarithms to base 2."""
 
     by_tile: Array
     batch_offsets: Array
     sigma2: Array
-    facing_free: Array  # [v | 1]
+    facing_free: Array  # [v | 1], with a row a gene
 
 
 @dataclass(frozen=True)
@@ -88,9 +84,17 @@ class Block:
         """[known | u]."""
         return np.hstack([self.known, free[:, :-1]])
 
-    def cell_derivatives(self, free: Array, genes: TiledGenes, basis: Array) -> tuple[Array, ...]:
-        """The log-likelihood's gradient in `free`, and the weights times `basis`, which has a row a gene."""
-        return self._derivatives(free, genes, False, genes.facing_free, basis, (self.batch, 0))[:2]
+    def cell_derivatives(self, free: Array, genes: TiledGenes, basis: Array | None) -> tuple[Array, Array]:
+        """The log-likelihood's gradient in `free`, and the weights times `basis`, which has a row a gene.
+
+        Without a `basis`, the sum of each cell's weights.
+        """
+        basis = genes.facing_free[:, :0] if basis is None else basis
+        results = aligned(*free.shape), aligned(len(free), max(basis.shape[1], 1))
+        cell_pass(
+            self.tiles, self._predictor(free, genes), genes.facing_free, basis, *results, aligned(WORKSPACE)
+        )
+        return results
 
     def gene_derivatives(
         self,
@@ -104,49 +108,42 @@ class Block:
 
         The weights are multiplied by `basis`, and added up in `groups` (each cell's, and how many there are).
         """
-        basis = np.empty((len(free), 0), np.float32) if basis is None else basis
-        found = self._derivatives(
-            free, genes, True, self.facing_genes(free), basis, groups or (self.batch, 0)
+        predictor, facing = self._predictor(free, genes), self.facing_genes(free)
+        basis, (group, n_groups) = facing[:, :0] if basis is None else basis, groups or (self.batch, 0)
+        n_across, n_levels, _ = predictor.batch_offsets.shape
+        sums = GeneSums(
+            *(aligned(n_across, side.shape[1], TILE) for side in (facing, basis)),
+            np.zeros((n_across, 3, TILE)),
+            *(aligned(n_across, rows, TILE) for rows in (n_levels, n_levels, n_groups)),
         )
-        gradient, curvature, sums, batch_score, batch_weight, group_weight = found
-        n_genes, n_batches = self.tiles.n_genes, len(genes.batch_offsets)
+        gene_pass(self.tiles, predictor, facing, basis, group.astype(np.int32), sums, aligned(WORKSPACE))
+        n_genes, n_batches = self.tiles.n_genes, genes.batch_offsets.shape[1]
+        found = GeneSums(*(_by_gene(part, n_genes) for part in sums))
         return {
-            "gradient": self._by_gene(gradient),  # in [effects | v]
-            "curvature": self._by_gene(curvature),
-            "count_term": sums[0, :n_genes].sum(),  # Σ y (η − log(1 + σ²m))
-            "log_spread": sums[1, :n_genes],  # Σ log(1 + σ²m)
-            "fisher_weight": sums[2, :n_genes],  # Σ m / (1 + σ²m)
-            "batch_score": SomeRows(n_batches, self.levels, batch_score[:, :n_genes]),
-            "batch_weight": SomeRows(n_batches, self.levels, batch_weight[:, :n_genes]),
-            "group_weight": group_weight[:, :n_genes],
+            "gradient": found.gradient.T,  # in [effects | v]
+            "curvature": found.curvature.T,
+            "count_term": _LN2 * sums.likelihood[:, 0].sum(),  # Σ y (η − log(1 + σ²m))
+            "log_spread": _LN2 * found.likelihood[1],  # Σ log(1 + σ²m)
+            "fisher_weight": found.likelihood[2],  # Σ m / (1 + σ²m)
+            "batch_score": SomeRows(n_batches, self.levels, found.batch_score),
+            "batch_weight": SomeRows(n_batches, self.levels, found.batch_weight),
+            "group_weight": found.group_weight,
         }
 
-    def _by_gene(self, by_tile: Array) -> Array:
-        n_across = self.tiles.n_across
-        rows = by_tile.reshape(n_across, len(by_tile) // n_across, TILE).swapaxes(1, 2)
-        return rows.reshape(n_across * TILE, rows.shape[2])[: self.tiles.n_genes]
-
-    def _derivatives(
-        self,
-        free: Array,
-        genes: TiledGenes,
-        for_genes: bool,
-        facing: Array,
-        basis: Array,
-        groups: tuple[Array, int],
-    ) -> tuple[Array, ...]:
+    def _predictor(self, free: Array, genes: TiledGenes) -> Predictor:
         offsets = genes.batch_offsets
-        offsets = offsets[self.levels] if len(self.levels) < len(offsets) else offsets
-        padded, n_batches = len(genes.sigma2) * for_genes, len(offsets)
-        widths = (facing.shape[1], basis.shape[1])
-        shapes = [(padded // TILE * width, TILE) if for_genes else (len(free), width) for width in widths]
-        results = (
-            *(aligned(*shape) for shape in shapes),
-            np.zeros((N_SUMS, padded)),
-            *(aligned(levels, padded) for levels in (n_batches, n_batches, groups[1])),
-        )
-        counts = (self.tiles.starts, self.tiles.places, self.tiles.counts)
-        cell_side = (np.hstack([self.known, free]), self.batch, groups[0].astype(np.int32))
-        gene_side = (genes.by_tile, offsets, genes.sigma2)
-        derivatives(*counts, *cell_side, *gene_side, for_genes, facing, basis, *results, aligned(WORKSPACE))  # type: ignore[call-arg]
-        return results
+        offsets = offsets.take(self.levels, axis=1) if len(self.levels) < offsets.shape[1] else offsets
+        return Predictor(np.hstack([self.known, free]), self.batch, genes.by_tile, offsets, genes.sigma2)
+
+
+def _by_tile(rows: Array, padded: int) -> Array:
+    """Rows with a column a gene, as tiles × rows × `TILE`."""
+    tiles = aligned(padded // TILE, len(rows), TILE)
+    rows = np.pad(rows, ((0, 0), (0, padded - rows.shape[1])))
+    tiles[:] = rows.reshape(len(rows), len(tiles), TILE).swapaxes(0, 1)
+    return tiles
+
+
+def _by_gene(tiles: Array, n_genes: int) -> Array:
+    """The reverse of `_by_tile`."""
+    return tiles.swapaxes(0, 1).reshape(tiles.shape[1], len(tiles) * TILE)[:, :n_genes]

@@ -26,7 +26,7 @@ class CellCurvature:
     ridge: Array
     metric: Array  # the mean of [v | 1]'[v | 1] over the genes, by weight
     size: int
-    basis: Array  # what the kernel multiplies the weights by
+    basis: Array | None  # what the kernel multiplies the weights by
 
     @classmethod
     def of(cls, genes: Genes, gene_weight: Array, ridge: Array, cell_intercept: bool) -> "CellCurvature":
@@ -63,9 +63,7 @@ class SharedCellCurvature(CellCurvature):
         ridge, metric, axes, data_share = (
             part.astype(np.float32) for part in (ridge, metric, axes, data_share)
         )
-        return cls(
-            ridge, metric, size, np.ones((len(genes.tiled.sigma2), 1), np.float32), axes, data_share.clip(0)
-        )
+        return cls(ridge, metric, size, None, axes, data_share.clip(0))
 
     def direction(self, gradient: Array, weights: Array) -> Array:
         return (gradient @ self.axes / (weights * self.data_share + 1)) @ self.axes.T

@@ -1,198 +1,223 @@
-"""The count model's inner loops, on tiles small enough to stay in cache.
+"""The count model's two passes, on tiles small enough to stay in cache.
 
-For a tile: one product gives the predictor η, vectorised loops turn it into the score (y − m)/(1 + σ²m) and
+For a tile: one product gives the predictor η, a vector loop turns it into the score (y − m)/(1 + σ²m) and
 the weight −∂score/∂η, and products of those with the other side's factors give gradient and curvature.
+
+With f = m/(1 + σ²m), the part of the log-likelihood that depends on η is y log f − log(1 + σ²m)/σ². The
+first term needs the non-zero counts alone, and the second is one logarithm of a product over the cells.
+Logarithms, η among them, are to base 2 here.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numpy.polynomial import Chebyshev, Polynomial
 
 from wsvd_cli.engine.blas import gemm
-from wsvd_cli.engine.jit import helper, inlined, intrinsic, kernel
+from wsvd_cli.engine.jit import helper, kernel
+from wsvd_cli.engine.lanes import load, prefetch, store, total, zeros
+from wsvd_cli.engine.powers import exp2, log2_1p, octave
 from wsvd_cli.engine.source import Array
-
-TILE = 128
-_AREA = TILE * TILE
-# One flat workspace with fixed offsets, so that the compiler can see that nothing overlaps.
-_SCORE, _WEIGHT = 0, _AREA  # they hold η and y at first
-_COUNT_TERM, _LOG_SPREAD, _FISHER, _SIGMA2, _MEAN, _ASIDE = range(2 * _AREA, 2 * _AREA + 6 * TILE, TILE)
-N_SUMS = 3
-WORKSPACE = _ASIDE + _AREA
+from wsvd_cli.models.counts.tiles import BINS, LANES, STRIP, TILE, Tiles
 
 POISSON = 1e-15  # a σ² that stands for none, so that one kernel serves both likelihoods
-f32 = np.float32
-MIN_ETA, MAX_ETA = f32(-25), f32(40)
-LARGE_COUNT = f32(500)  # above it, float32 would lose the likelihood's last digits
+MIN_ETA, MAX_ETA = -25.0, 36.0  # to base e; two of the greatest 1 + σ²m multiply without overflow
+_LOWEST, _HIGHEST = np.float32(MIN_ETA / math.log(2)), np.float32(MAX_ETA / math.log(2))
+
+# Where things lie in the workspace: tiles, strips, then single rows. It starts with η, which becomes the score.
+_AREA, _STRIP_AREA = TILE * TILE, STRIP * TILE
+_WEIGHTS, _GATHERED = _AREA, 2 * _AREA
+_COUNTS, _FISHERS, _ASIDE = (3 * _AREA + TILE + strip * (_STRIP_AREA + TILE) for strip in range(3))
+_COUNT_TERM, _LOG_SPREAD, _FISHER, _REST, WORKSPACE = (_ASIDE + _STRIP_AREA + row * TILE for row in range(5))
+
+index = np.uint64  # an unsigned index needs no test for counting from the end
 
 
-def _coefficients(function: Any, degree: int, low: float, high: float) -> tuple[np.float32, ...]:
-    fitted = Chebyshev.interpolate(function, degree, domain=[low, high]).convert(kind=Polynomial)
-    return tuple(f32(value) for value in fitted.coef[::-1])
+class Predictor(NamedTuple):
+    """What gives a block its η. The genes' arrays are tiles × anything × `TILE`."""
+
+    cells: Array
+    batch: Array
+    genes: Array
+    batch_offsets: Array
+    sigma2: Array
 
 
-_EXP = _coefficients(np.exp, 5, -math.log(2) / 2, math.log(2) / 2)
-_LOG = _coefficients(lambda x: (np.log1p(x) - x) / x**2, 7, math.sqrt(0.5) - 1, math.sqrt(2) - 1)
+class GeneSums(NamedTuple):
+    """Sums over a block's cells, each tiles × anything × `TILE`."""
+
+    gradient: Array
+    curvature: Array
+    likelihood: Array  # Σ y log f, by no gene in particular; Σ log(1 + σ²m); Σ f
+    batch_score: Array
+    batch_weight: Array
+    group_weight: Array
 
 
-@intrinsic
-def _as_float(_: Any, bits: Any) -> Any:
-    return types.float32(types.int32), lambda context, builder, _, args: builder.bitcast(
-        args[0], context.get_value_type(types.float32)
-    )
-
-
-@intrinsic
-def _as_bits(_: Any, value: Any) -> Any:
-    return types.int32(types.float32), lambda context, builder, _, args: builder.bitcast(
-        args[0], context.get_value_type(types.int32)
-    )
-
-
-@inlined
-def _exp(x: Any) -> Any:
-    """exp as 2ⁿ times a polynomial. Unlike the C library's, it vectorises."""
-    n = np.rint(x * f32(1 / math.log(2)))
-    r = x - n * f32(math.log(2))
-    series = ((((_EXP[0] * r + _EXP[1]) * r + _EXP[2]) * r + _EXP[3]) * r + _EXP[4]) * r + _EXP[5]
-    return series * _as_float(np.int32(np.int32(n) + np.int32(127)) << np.int32(23))
-
-
-@inlined
-def _log1p(x: Any) -> Any:
-    """log(1 + x) for x ≥ 0, from 1 + x = 2ⁿ(1 + r) with 1 + r between √½ and √2."""
-    n = np.int32(np.int32(_as_bits(f32(1) + x) - np.int32(0x3F3504F3)) >> np.int32(23))
-    scale = _as_float(np.int32(np.int32(127) - n) << np.int32(23))
-    r = x * scale + _as_float(_as_bits(scale - f32(1)))
-    series = ((_LOG[0] * r + _LOG[1]) * r + _LOG[2]) * r + _LOG[3]
-    series = (((series * r + _LOG[4]) * r + _LOG[5]) * r + _LOG[6]) * r + _LOG[7]
-    return (series * r + f32(1)) * r + f32(n) * f32(math.log(2))
-
-
-@helper
-def _ordinary_entries(work: Array, height: int, with_likelihood: bool) -> None:
-    """Replace η and y by the score and the weight, adding to the genes' sums.
-
-    Several short loops beat one long one, whose chain of dependent steps stalls the processor.
-    """
-    index = np.uint64  # an unsigned index needs no test for counting from the end
-    overdispersed = work[_SIGMA2] > f32(2 * POISSON)
-    for row in range(height):
-        etas, counts = row * TILE, _WEIGHT + row * TILE
-        if with_likelihood:
-            for gene in range(TILE):
-                work[index(_COUNT_TERM + gene)] += work[index(counts + gene)] * min(
-                    work[index(etas + gene)], MAX_ETA
-                )
-        for gene in range(TILE):
-            work[index(_MEAN + gene)] = _exp(max(min(work[index(etas + gene)], MAX_ETA), MIN_ETA))
-        if with_likelihood and overdispersed:
-            for gene in range(TILE):
-                log_spread = _log1p(work[index(_SIGMA2 + gene)] * work[index(_MEAN + gene)])
-                work[index(_COUNT_TERM + gene)] -= work[index(counts + gene)] * log_spread
-                work[index(_LOG_SPREAD + gene)] += log_spread
-        for gene in range(TILE):
-            mean, sigma2 = work[index(_MEAN + gene)], work[index(_SIGMA2 + gene)]
-            shrink = f32(1) / (f32(1) + sigma2 * mean)
-            score = (work[index(counts + gene)] - mean) * shrink
-            work[index(etas + gene)] = score
-            work[index(counts + gene)] = mean * shrink * (f32(1) + sigma2 * score)
-            work[index(_FISHER + gene)] += mean * shrink
-    if not overdispersed:
-        for gene in range(TILE):
-            work[_LOG_SPREAD + gene] = work[_SIGMA2 + gene] * work[_FISHER + gene]
-
-
-@helper
-def _large_entry(work: Array, place: Any, count: float, sums: Array, left: int) -> None:
-    """The same for one large count, in double precision. Its η was set aside."""
-    eta, sigma2 = np.float64(min(work[_ASIDE + place], MAX_ETA)), np.float64(work[_SIGMA2 + place % TILE])
-    mean = math.exp(eta)
-    shrink = 1 / (1 + sigma2 * mean)
-    work[place], work[_WEIGHT + place] = (count - mean) * shrink, mean * shrink**2 * (1 + sigma2 * count)
-    if sums.shape[1]:
-        gene, log_spread = left + place % TILE, math.log1p(sigma2 * mean)
-        sums[0, gene] += count * (eta - log_spread)
-        sums[1, gene] += log_spread
-        sums[2, gene] += mean * shrink
-
-
-@helper
-def _add_by_level(work: Array, first: Any, levels: Array, left: int, totals: Array) -> None:
-    """Add each row of a tile to its cell's row of `totals`, if that has any."""
-    for row in range(len(levels) if len(totals) else 0):
-        level, start = np.uint32(levels[row]), first + row * TILE
-        for gene in range(TILE):
-            totals[level, np.uint64(left + gene)] += work[np.uint64(start + gene)]
+class _Strip(NamedTuple):
+    top: int  # within its tile
+    height: int
+    weights: int  # where they go in the workspace
+    first: int  # its ordinary counts lie from here, and its large ones from `large` to `last`
+    large: int
+    last: int
 
 
 @kernel
-def derivatives(
-    starts: Array,
-    places: Array,
-    counts: Array,
-    cells: Array,
-    batch: Array,
-    group: Array,
-    genes_by_tile: Array,
-    batch_offsets: Array,
-    sigma2: Array,
-    for_genes: bool,
+def cell_pass(
+    tiles: Tiles,
+    predictor: Predictor,
     facing: Array,
     basis: Array,
     gradient: Array,
     curvature: Array,
-    sums: Array,
-    batch_score: Array,
-    batch_weight: Array,
-    group_weight: Array,
     work: Array,
 ) -> None:
-    """Add score · `facing` to `gradient` and weight · `basis` to `curvature`, for the genes or the cells.
+    """Add score · `facing` to `gradient`, and weight · `basis` to `curvature`; if that is empty, Σ weight."""
+    exact = basis.shape[1] > 0
+    for tile in range(len(tiles.starts) // BINS):
+        top, across, score, weight = _predict(predictor, tile, work)
+        sigma2, genes = predictor.sigma2[across, 0], slice(across * TILE, (across + 1) * TILE)
+        for row in range(0, len(score), STRIP):
+            strip = _lay_out(tiles, tile, row, len(score), exact, work)
+            for at in range(0, strip.height * TILE, LANES):
+                _entries(work, strip, at, load(sigma2, at % TILE, LANES))
+            for at in range(strip.large, strip.last):
+                _large_entry(work, strip, tiles.places[at], tiles.counts[at], sigma2)
+            for cell in range(0 if exact else strip.height):
+                curvature[index(top + row + cell), 0] += total(load(work, strip.weights + cell * TILE, TILE))
+        gemm(False, score, facing[genes], 1, gradient[top : top + TILE])
+        if exact:
+            gemm(False, weight, basis[genes], 1, curvature[top : top + TILE])
 
-    The genes' results are transposed tile by tile, so that their rows fill whole vector registers.
-    """
-    tiles = work[: 2 * _AREA].reshape(2 * TILE, TILE)
-    n_across = len(genes_by_tile)
-    for top in range(0, len(cells), TILE):
-        height = min(TILE, len(cells) - top)
-        band = slice(top, top + height)
-        score, weight = tiles[:height], tiles[TILE : TILE + height]
-        for across in range(n_across):
-            left, tile = across * TILE, top // TILE * n_across + across
-            gemm(False, cells[band], genes_by_tile[across], 0, score)
-            for row in range(height if len(batch_offsets) else 0):
-                level = np.uint32(batch[top + row])
-                for gene in range(TILE):
-                    work[np.uint64(row * TILE + gene)] += batch_offsets[level, np.uint64(left + gene)]
-            for at in range(_WEIGHT, _SIGMA2):
-                work[np.uint64(at)] = 0
-            for gene in range(TILE):
-                work[np.uint64(_SIGMA2 + gene)] = sigma2[np.uint64(left + gene)]
-            for at in range(np.uint64(starts[2 * tile]), np.uint64(starts[2 * tile + 1])):
-                work[np.uint64(_WEIGHT) + places[at]] = counts[at]
-            for at in range(starts[2 * tile + 1], starts[2 * tile + 2]):
-                work[_ASIDE + places[at]], work[places[at]] = work[places[at]], MIN_ETA
 
-            _ordinary_entries(work, height, for_genes)
-            for at in range(starts[2 * tile + 1], starts[2 * tile + 2]):
-                _large_entry(work, places[at], counts[at], sums, left)
-            if for_genes:
-                for kind in range(N_SUMS):
-                    for gene in range(TILE):
-                        sums[kind, np.uint64(left + gene)] += work[
-                            np.uint64(_COUNT_TERM + kind * TILE + gene)
-                        ]
-                _add_by_level(work, np.int64(_SCORE), batch[band], left, batch_score)
-                _add_by_level(work, np.int64(_WEIGHT), batch[band], left, batch_weight)
-                _add_by_level(work, np.int64(_WEIGHT), group[band], left, group_weight)
-                size, more = facing.shape[1], basis.shape[1]
-                gemm(True, facing[band], score, 1, gradient[across * size : (across + 1) * size])
-                if more:
-                    gemm(True, basis[band], weight, 1, curvature[across * more : (across + 1) * more])
-            else:
-                gemm(False, score, facing[left : left + TILE], 1, gradient[band])
-                gemm(False, weight, basis[left : left + TILE], 1, curvature[band])
+@kernel
+def gene_pass(
+    tiles: Tiles, predictor: Predictor, facing: Array, basis: Array, group: Array, sums: GeneSums, work: Array
+) -> None:
+    """Add `facing` · score, `basis` · weight and the rest to `sums`. Any of those may have no rows."""
+    exact = basis.shape[1] > 0
+    for tile in range(len(tiles.starts) // BINS):
+        top, across, score, weight = _predict(predictor, tile, work)
+        sigma2, likelihood = predictor.sigma2[across, 0], sums.likelihood[across]
+        first, last = tiles.starts[BINS * tile], tiles.starts[BINS * tile + BINS]
+        for row in range(0, len(score), STRIP):
+            strip = _lay_out(tiles, tile, row, len(score), exact, work)
+            _entries_with_likelihood(work, strip, sigma2)
+            for at in range(index(strip.first), index(strip.large)):
+                work[index(_GATHERED - first) + at] = work[index(_FISHERS - row * TILE) + tiles.places[at]]
+            for at in range(strip.large, strip.last):
+                gene, count = tiles.places[at] % TILE, tiles.counts[at]
+                eta, log_spread, fisher = _large_entry(work, strip, tiles.places[at], count, sigma2)
+                likelihood[0, gene] += count * (eta - log_spread)
+                likelihood[1, gene] += log_spread
+                likelihood[2, gene] += fisher
+                work[_GATHERED - first + at] = 1
+            cells = slice(top + row, top + row + strip.height)
+            _add_by_level(work, row * TILE, predictor.batch[cells], sums.batch_score[across])
+            _add_by_level(work, strip.weights, predictor.batch[cells], sums.batch_weight[across])
+            _add_by_level(work, strip.weights, group[cells], sums.group_weight[across])
+        _add_likelihood(work, tiles.counts[first:last], likelihood)
+        gemm(True, facing[top : top + TILE], score, 1, sums.gradient[across])
+        if exact:
+            gemm(True, basis[top : top + TILE], weight, 1, sums.curvature[across])
+
+
+@helper
+def _predict(predictor: Predictor, tile: int, work: Array) -> tuple[int, int, Array, Array]:
+    """Put a tile's η in the workspace. Returns the tile's place, and where its scores and weights will be."""
+    down, across = divmod(tile, len(predictor.genes))
+    top, offsets = down * TILE, predictor.batch_offsets[across]
+    height, rows = min(TILE, len(predictor.cells) - top), work[:_GATHERED].reshape(2 * TILE, TILE)
+    gemm(False, predictor.cells[top : top + height], predictor.genes[across], 0, rows[:height])
+    for row in range(height if len(offsets) else 0):
+        own = load(offsets, predictor.batch[index(top + row)] * TILE, TILE)
+        store(work, row * TILE, load(work, row * TILE, TILE) + own)
+    return top, across, rows[:height], rows[TILE : TILE + height]
+
+
+@helper
+def _lay_out(tiles: Tiles, tile: int, top: int, height: int, keep_weights: bool, work: Array) -> _Strip:
+    """Spread a strip's ordinary counts among zeros, and set aside the η of its large ones."""
+    starts, places, counts = tiles.starts[BINS * tile + 2 * top // STRIP :], tiles.places, tiles.counts
+    first, large, last = starts[0], starts[1], starts[2]
+    for at in range(index(first), index(large)):
+        work[index(_COUNTS - top * TILE) + places[at]] = counts[at]
+    for at in range(last, 2 * last - first, 16):  # the next strip's, at a guess
+        prefetch(counts, at)
+        prefetch(places, at)
+    for at in range(large, last):
+        work[_ASIDE + places[at] % _STRIP_AREA], work[places[at]] = work[places[at]], _LOWEST
+    return _Strip(top, min(STRIP, height - top), _WEIGHTS + top * TILE * keep_weights, first, large, last)
+
+
+@helper
+def _entries(work: Array, strip: _Strip, at: int, sigma2: Any) -> tuple[Any, Any]:
+    """Turn a vector of a strip's η and counts into scores and weights. Returns m and f."""
+    in_tile = strip.top * TILE + at
+    mean = exp2(min(max(load(work, in_tile, LANES), _LOWEST), _HIGHEST))
+    shrink = 1 / (sigma2 * mean + 1)
+    fisher = mean * shrink
+    score = load(work, _COUNTS + at, LANES) * shrink - fisher
+    store(work, in_tile, score)
+    store(work, strip.weights + at, fisher * (sigma2 * score + 1))
+    store(work, _COUNTS + at, zeros(work, LANES))
+    return mean, fisher
+
+
+@helper
+def _entries_with_likelihood(work: Array, strip: _Strip, sigma2s: Array) -> None:
+    """Also keep f, add it up, and multiply up 1 + σ²m as 2ⁿ(1 + rest), which loses no small σ²m."""
+    for left in range(0, TILE, LANES):
+        sigma2, rest = load(sigma2s, left, LANES), load(work, _REST + left, LANES)
+        octaves, fishers = load(work, _LOG_SPREAD + left, LANES), load(work, _FISHER + left, LANES)
+        for row in range(strip.height):
+            mean, fisher = _entries(work, strip, row * TILE + left, sigma2)
+            store(work, _FISHERS + row * TILE + left, fisher)
+            fishers += fisher
+            rest = rest * (sigma2 * mean + 1) + sigma2 * mean
+            if (strip.height - row) % 2:
+                n, scale = octave(rest + 1)
+                octaves, rest = octaves + n, rest * scale + (scale - 1)
+        store(work, _REST + left, rest)
+        store(work, _LOG_SPREAD + left, octaves)
+        store(work, _FISHER + left, fishers)
+
+
+@helper
+def _large_entry(work: Array, strip: _Strip, place: Any, count: float, sigma2s: Array) -> tuple[Any, ...]:
+    """`_entries` for one large count, in double precision. Returns η, log(1 + σ²m) and f."""
+    eta = np.float64(min(work[_ASIDE + place % _STRIP_AREA], _HIGHEST))
+    mean, sigma2 = math.exp(eta * math.log(2)), np.float64(sigma2s[place % TILE])
+    shrink = 1 / (1 + sigma2 * mean)
+    work[place] = (count - mean) * shrink
+    work[strip.weights + place % _STRIP_AREA] = mean * shrink**2 * (1 + sigma2 * count)
+    return eta, math.log1p(sigma2 * mean) / math.log(2), mean * shrink
+
+
+@helper
+def _add_by_level(work: Array, first: int, levels: Array, totals: Array) -> None:
+    """Add each row of a strip to its cell's row of `totals`, if that has any."""
+    for row in range(len(levels) if len(totals) else 0):
+        to = levels[index(row)] * TILE
+        store(totals, to, load(totals, to, TILE) + load(work, first + row * TILE, TILE))
+
+
+@helper
+def _add_likelihood(work: Array, counts: Array, likelihood: Array) -> None:
+    """Finish a tile's three sums from the f that were gathered at its `counts`, and move them out."""
+    term = zeros(work, LANES)
+    store(work, _GATHERED + len(counts), term + 1)  # whatever lies beyond the counts is multiplied by log 1
+    for at in range(0, len(counts), LANES):
+        fisher = load(work, _GATHERED + at, LANES)
+        n, scale = octave(fisher)
+        term += load(counts, at, LANES) * (n + log2_1p(fisher * scale - 1))
+    store(work, _COUNT_TERM, term)
+    for gene in range(0, TILE, LANES):
+        whole = load(work, _LOG_SPREAD + gene, LANES) + log2_1p(load(work, _REST + gene, LANES))
+        store(work, _LOG_SPREAD + gene, whole)
+    for kind in range(3):
+        for gene in range(TILE):
+            likelihood[kind, gene] += work[index(_COUNT_TERM + kind * TILE + gene)]
+    for at in range(_COUNT_TERM, WORKSPACE, LANES):
+        store(work, at, zeros(work, LANES))

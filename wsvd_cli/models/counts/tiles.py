@@ -1,31 +1,34 @@
 """A block's counts, sorted into the tiles that the kernels work on."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from wsvd_cli.engine.blas import aligned
 from wsvd_cli.engine.jit import kernel
+from wsvd_cli.engine.lanes import aligned
 from wsvd_cli.engine.source import Array, Rows, csr_parts
-from wsvd_cli.models.counts.kernels import LARGE_COUNT, TILE
 
+TILE = 128
+STRIP = 16  # rows of a tile that are worked on at a time, in the first level of cache
+BINS = 2 * TILE // STRIP
+LANES = 32  # entries to a vector
 MAX_COUNT = 2**50
+_LARGE_COUNT = np.float32(500)  # above it, float32 would lose the likelihood's last digits
 _TALLIED = 32  # counts below this are tallied in a dense table
 
 
-@dataclass(frozen=True)
-class Tiles:
+class Tiles(NamedTuple):
     """The non-zero counts of some cells, tile after tile along each band of `TILE` cells.
 
-    Tile t holds its ordinary counts from `starts[2t]` and its large ones from `starts[2t + 1]`.
+    A tile has `BINS` runs of them: for each of its strips, the ordinary counts and then the large ones.
     """
 
     n_cells: int
     n_genes: int
-    starts: Array
+    starts: Array  # of the runs
     places: Array  # within the tile: cell × TILE + gene
-    counts: Array
+    counts: Array  # followed by a vector of zeros, so that the last of them can be loaded as one
 
     @property
     def n_across(self) -> int:
@@ -41,7 +44,7 @@ class Tiles:
         small[:, :2] = 0
         small_genes, small_counts = np.nonzero(small)
         rest = np.flatnonzero(self.counts >= _TALLIED)
-        tile = (np.searchsorted(self.starts, rest, side="right") - 1) // 2
+        tile = (np.searchsorted(self.starts, rest, side="right") - 1) // BINS
         genes = tile % self.n_across * TILE + self.places[rest] % TILE
         fraction, whole = np.modf(self.counts[rest].astype(np.float64))
         shares = np.concatenate([small[small_genes, small_counts], 1 - fraction, fraction])
@@ -51,7 +54,7 @@ class Tiles:
 
     def clipped(self, cell_scale: Array, gene_scale: Array, cell_limit: Array, gene_limit: Array) -> Array:
         """For each count y, min(y · cell_scale · gene_scale, 1 + cell_limit · gene_limit)."""
-        values = np.empty_like(self.counts)
+        values = np.empty(len(self.places), np.float32)
         cells = np.stack([cell_scale, cell_limit], axis=1, dtype=np.float32)
         genes = np.stack([gene_scale, gene_limit], axis=1, dtype=np.float32)
         _clip(self.starts, self.places, self.counts, self.n_across, cells, genes, values)
@@ -70,11 +73,12 @@ def sort_into_tiles(rows: Rows, position: Array, n_genes: int) -> Tiles:
     """Column j of `rows` becomes gene `position[j]`, or is left out where that is −1."""
     offsets, columns, values = csr_parts(rows)
     n_cells, n_across = rows.shape[0], -(-n_genes // TILE)
-    starts = np.zeros(2 * n_across * -(-n_cells // TILE) + 3, np.int64)
+    starts = np.zeros(BINS * n_across * -(-n_cells // TILE) + 3, np.int64)
     places, counts = np.empty(len(values), np.uint16), np.empty(len(values), np.float32)
     _sort(offsets, columns, values, position.astype(np.int32), n_across, starts, places, counts)
     places.resize(starts[-3], refcheck=False)
-    counts.resize(starts[-3], refcheck=False)
+    counts.resize(starts[-3] + LANES, refcheck=False)
+    counts[-LANES:] = 0
     return Tiles(n_cells, n_genes, starts[:-2], places, counts)
 
 
@@ -92,11 +96,12 @@ def _sort(
     """A counting sort: one round to size the bins, one to fill them."""
     for filling in range(2):
         for cell in range(len(offsets) - 1):
-            first_tile, first_place = cell // TILE * n_across, cell % TILE * TILE
+            first_bin = cell // TILE * n_across * BINS + cell % TILE // STRIP * 2
+            first_place = cell % TILE * TILE
             for at in range(np.uint64(offsets[cell]), np.uint64(offsets[cell + 1])):
                 gene = position[np.uint32(columns[at])]
                 # Entries that are left out share the last bin, which is cheaper than a branch.
-                kept = 2 * (first_tile + gene // TILE) + (values[at] > LARGE_COUNT)
+                kept = first_bin + gene // TILE * BINS + (values[at] > _LARGE_COUNT)
                 slot = np.uint64((kept if gene >= 0 else len(starts) - 3) + 2 - filling)
                 if filling:
                     to = np.uint64(starts[slot])
@@ -109,9 +114,9 @@ def _sort(
 
 @kernel
 def _tally(starts: Array, places: Array, counts: Array, n_across: int, table: Array) -> None:
-    for tile in range(len(starts) // 2):
+    for tile in range(len(starts) // BINS):
         left = tile % n_across * TILE
-        for at in range(np.uint64(starts[2 * tile]), np.uint64(starts[2 * tile + 1])):
+        for at in range(np.uint64(starts[BINS * tile]), np.uint64(starts[BINS * tile + BINS])):
             if counts[at] < _TALLIED:
                 gene, whole = np.uint64(left + places[at] % TILE), np.uint32(counts[at])
                 fraction = counts[at] - np.float32(whole)
@@ -123,9 +128,9 @@ def _tally(starts: Array, places: Array, counts: Array, n_across: int, table: Ar
 def _clip(
     starts: Array, places: Array, counts: Array, n_across: int, cells: Array, genes: Array, values: Array
 ) -> None:
-    for tile in range(len(starts) // 2):
+    for tile in range(len(starts) // BINS):
         top, left = tile // n_across * TILE, tile % n_across * TILE
-        for at in range(np.uint64(starts[2 * tile]), np.uint64(starts[2 * tile + 2])):
+        for at in range(np.uint64(starts[BINS * tile]), np.uint64(starts[BINS * tile + BINS])):
             cell, gene = np.uint64(top + places[at] // TILE), np.uint64(left + places[at] % TILE)
             limit = np.float32(1) + cells[cell, 1] * genes[gene, 1]
             values[at] = min(counts[at] * cells[cell, 0] * genes[gene, 0], limit)
@@ -141,9 +146,9 @@ def _times(
     matrix: Array,
     product: Array,
 ) -> None:
-    for tile in range(len(starts) // 2):
+    for tile in range(len(starts) // BINS):
         top, left = tile // n_across * TILE, tile % n_across * TILE
-        for at in range(np.uint64(starts[2 * tile]), np.uint64(starts[2 * tile + 2])):
+        for at in range(np.uint64(starts[BINS * tile]), np.uint64(starts[BINS * tile + BINS])):
             cell, gene = np.uint64(top + places[at] // TILE), np.uint64(left + places[at] % TILE)
             source, target = (cell, gene) if transposed else (gene, cell)
             value = values[at]
