@@ -24,11 +24,12 @@ POISSON = 1e-15  # a σ² that stands for none, so that one kernel serves both l
 MIN_ETA, MAX_ETA = -25.0, 36.0  # to base e; two of the greatest 1 + σ²m multiply without overflow
 _LOWEST, _HIGHEST = np.float32(MIN_ETA / math.log(2)), np.float32(MAX_ETA / math.log(2))
 
-# Where things lie in the workspace: tiles, strips, then single rows. It starts with η, which becomes the score.
-_AREA, _STRIP_AREA = TILE * TILE, STRIP * TILE
-_WEIGHTS, _GATHERED = _AREA, 2 * _AREA
-_COUNTS, _FISHERS, _ASIDE = (3 * _AREA + TILE + strip * (_STRIP_AREA + TILE) for strip in range(3))
-_COUNT_TERM, _LOG_SPREAD, _FISHER, _REST, WORKSPACE = (_ASIDE + _STRIP_AREA + row * TILE for row in range(5))
+# Where things lie in the workspace. It starts with a tile's η, which becomes the score.
+# The gaps keep the same entry of two parts from competing for one place in the cache.
+_AREA, _STRIP_AREA, _GAP = TILE * TILE, STRIP * TILE, 320
+_COUNTS, _FISHERS, _ASIDE, _WEIGHTS = (_AREA + _GAP + part * (_STRIP_AREA + _GAP) for part in range(4))
+_GATHERED = _WEIGHTS + _AREA
+_COUNT_TERM, _LOG_SPREAD, _FISHER, _REST, WORKSPACE = (_GATHERED + _AREA + row * TILE for row in range(1, 6))
 
 index = np.uint64  # an unsigned index needs no test for counting from the end
 
@@ -128,12 +129,13 @@ def _predict(predictor: Predictor, tile: int, work: Array) -> tuple[int, int, Ar
     """Put a tile's η in the workspace. Returns the tile's place, and where its scores and weights will be."""
     down, across = divmod(tile, len(predictor.genes))
     top, offsets = down * TILE, predictor.batch_offsets[across]
-    height, rows = min(TILE, len(predictor.cells) - top), work[:_GATHERED].reshape(2 * TILE, TILE)
-    gemm(False, predictor.cells[top : top + height], predictor.genes[across], 0, rows[:height])
+    height = min(TILE, len(predictor.cells) - top)
+    eta = work[:_AREA].reshape(TILE, TILE)[:height]
+    gemm(False, predictor.cells[top : top + height], predictor.genes[across], 0, eta)
     for row in range(height if len(offsets) else 0):
         own = load(offsets, predictor.batch[index(top + row)] * TILE, TILE)
         store(work, row * TILE, load(work, row * TILE, TILE) + own)
-    return top, across, rows[:height], rows[TILE : TILE + height]
+    return top, across, eta, work[_WEIGHTS:_GATHERED].reshape(TILE, TILE)[:height]
 
 
 @helper

@@ -18,6 +18,7 @@ from wsvd_cli.models.counts.cells import Cells
 from wsvd_cli.models.counts.prior import Variational
 from wsvd_cli.models.counts.problem import Problem
 from wsvd_cli.models.counts.regression import regress
+from wsvd_cli.models.counts.tiles import LANES
 from wsvd_cli.models.result import MAX_AUTO_RANK, MIN_AUTO_RANK
 
 _CLIP, _SIGMA2 = 4.0, 0.1  # standard deviations, under this much overdispersion
@@ -138,7 +139,7 @@ def _leading_eigenpairs(
 
 def _width(rank: int) -> int:
     """Some spare directions, filling whole vector registers."""
-    return -(-(rank + _EXTRA_DIRECTIONS) // 16) * 16
+    return -(-(rank + _EXTRA_DIRECTIONS) // LANES) * LANES
 
 
 def _orthonormaliser(columns: Array) -> Array:

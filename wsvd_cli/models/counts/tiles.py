@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from wsvd_cli.engine.jit import kernel
-from wsvd_cli.engine.lanes import aligned
+from wsvd_cli.engine.lanes import aligned, load, store
 from wsvd_cli.engine.source import Array, Rows, csr_parts
 
 TILE = 128
@@ -62,10 +62,14 @@ class Tiles(NamedTuple):
 
     def times(self, values: Array, matrix: Array, *, transposed: bool = False) -> Array:
         """The sparse matrix with `values` in place of the counts, or its transpose, times `matrix`."""
-        factor = aligned(*matrix.shape)
-        factor[:] = matrix
-        product = aligned(self.n_genes if transposed else self.n_cells, matrix.shape[1])
-        _times(self.starts, self.places, values, self.n_across, transposed, factor, product)
+        product = np.empty((self.n_genes if transposed else self.n_cells, matrix.shape[1]), np.float32)
+        for left in range(0, matrix.shape[1], LANES):
+            part = matrix[:, left : left + LANES]
+            factor, result = aligned(len(matrix), LANES), aligned(len(product), LANES)
+            factor[:, : part.shape[1]] = part
+            by_cell, by_gene = (factor, result) if transposed else (result, factor)
+            _times(self.starts, self.places, values, self.n_across, transposed, by_cell, by_gene)
+            product[:, left : left + LANES] = result[:, : part.shape[1]]
         return product
 
 
@@ -138,19 +142,20 @@ def _clip(
 
 @kernel
 def _times(
-    starts: Array,
-    places: Array,
-    values: Array,
-    n_across: int,
-    transposed: bool,
-    matrix: Array,
-    product: Array,
+    starts: Array, places: Array, values: Array, n_across: int, to_genes: bool, by_cell: Array, by_gene: Array
 ) -> None:
+    """A cell's counts in a tile lie together, so its row stays in a register while they are gone through."""
     for tile in range(len(starts) // BINS):
-        top, left = tile // n_across * TILE, tile % n_across * TILE
-        for at in range(np.uint64(starts[BINS * tile]), np.uint64(starts[BINS * tile + BINS])):
-            cell, gene = np.uint64(top + places[at] // TILE), np.uint64(left + places[at] % TILE)
-            source, target = (cell, gene) if transposed else (gene, cell)
-            value = values[at]
-            for column in range(matrix.shape[1]):
-                product[target, column] += value * matrix[source, column]
+        cells, genes = by_cell[tile // n_across * TILE :], by_gene[tile % n_across * TILE :]
+        at, last = np.uint64(starts[BINS * tile]), np.uint64(starts[BINS * tile + BINS])
+        while at < last:
+            cell = places[at] // TILE
+            row = load(cells, cell * LANES, LANES)
+            while at < last and places[at] // TILE == cell:
+                gene = places[at] % TILE * LANES
+                if to_genes:
+                    store(genes, gene, load(genes, gene, LANES) + values[at] * row)
+                else:
+                    row += values[at] * load(genes, gene, LANES)
+                at += np.uint64(1)
+            store(cells, cell * LANES, row)
