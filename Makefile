@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PEERS ?= .venv-peers
 DATA ?= ../shared/data
 RSCRIPT ?= Rscript
-BENCHMARKS := $(addprefix benchmark-,speed quality gaussian reading scale)
+BENCHMARKS := $(addprefix benchmark-,speed wide quality gaussian reading scale)
 
 .PHONY: demo test lint peers clean $(BENCHMARKS)
 
@@ -24,7 +24,8 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 # One at a time, on an idle machine. `make benchmark-scale ARGS=dask` gives a script other arguments.
-benchmark-speed: ARGS = command classic passes startup shapes --data $(DATA)
+benchmark-speed: ARGS = command classic passes startup --data $(DATA)
+benchmark-wide: ARGS = ranks shapes python formats compiling
 benchmark-quality: ARGS = purity denoising transfer batches stopping --data $(DATA)
 benchmark-gaussian: ARGS = simulation weighted missing real large --data $(DATA) --rscript $(RSCRIPT)
 benchmark-reading: ARGS = benchmarks/work/reading

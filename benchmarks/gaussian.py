@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scale import atlas, header, row, wsvd
+from harness import atlas, header, row, wsvd
 from scipy import linalg, sparse
 
 import wsvd_cli

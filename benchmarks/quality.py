@@ -22,7 +22,7 @@ import anndata
 import numpy as np
 import scanpy as sc
 from anndata import AnnData
-from scale import header, row
+from harness import header, row
 from scipy import sparse
 from scoring import (
     NEIGHBOURS,

@@ -7,52 +7,35 @@ file of the same format. The time is the best of the repeats, and the memory is 
 """
 
 import argparse
-import gzip
-import multiprocessing
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
+from formats import DENSE, written
+from harness import header, in_fresh_process, row
 
+from wsvd_cli import simulate
 from wsvd_cli.engine.resources import peak_memory, thread_limit
 
-FORMATS = {
-    "mtx folder, gzipped": ("tenx", "read_10x_mtx"),
-    "mtx folder, plain": ("tenx_v2", "read_10x_mtx"),
-    "CSV, genes × cells": ("counts.csv", "read_csv"),
-    "h5ad": ("counts.h5ad", "read_h5ad"),
-    "h5ad, gzipped": ("packed.h5ad", "read_h5ad"),
+READERS = {
+    "mtx folder, gzipped": "read_10x_mtx",
+    "mtx folder, plain": "read_10x_mtx",
+    "CSV, genes × cells": "read_csv",
+    "h5ad": "read_h5ad",
+    "h5ad, gzipped": "read_h5ad",
 }
 CSV_CELLS = 5000  # scanpy holds a table densely
 
 
-def write_files(folder: Path, cells: int, genes: int) -> None:
-    from scipy.io import mmwrite
-
-    from wsvd_cli import simulate
-
-    adata = simulate.counts(cells, genes)
-    folder.mkdir(parents=True, exist_ok=True)
-    adata.write_h5ad(folder / "packed.h5ad", compression="gzip")
-    adata[:CSV_CELLS].to_df().T.astype(np.int32).to_csv(folder / "counts.csv")
-    barcodes = "".join(f"{name}\n" for name in adata.obs_names).encode()
-    for name, suffix, gene_file, kind, opener in (
-        ("tenx", ".gz", "features", "\tGene Expression", partial(gzip.open, compresslevel=4)),
-        ("tenx_v2", "", "genes", "", open),
-    ):
-        (folder / name).mkdir(exist_ok=True)
-        with opener(folder / name / f"matrix.mtx{suffix}", "wb") as file:
-            mmwrite(file, adata.X.T.astype(np.int32))
-        with opener(folder / name / f"barcodes.tsv{suffix}", "wb") as file:
-            file.write(barcodes)
-        with opener(folder / name / f"{gene_file}.tsv{suffix}", "wb") as file:
-            file.write("".join(f"{gene}\t{gene}{kind}\n" for gene in adata.var_names).encode())
-    adata.write_h5ad(folder / "counts.h5ad")
+def simulated_file(name: str, folder: Path, cells: int, genes: int) -> Path:
+    cells = min(cells, CSV_CELLS) if name in DENSE else cells
+    return in_fresh_process(
+        written, name, partial(simulate.counts, cells, genes), folder / f"{cells}x{genes}"
+    )
 
 
 def read_with_wsvd(path: Path, threads: int) -> Any:
@@ -78,11 +61,6 @@ def measure(read: Callable[[Path], Any], tiny: Path, path: Path) -> tuple[float,
     return time.perf_counter() - began, peak_memory() - before, values.sum(dtype=np.float64)
 
 
-def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -91,27 +69,23 @@ def main() -> None:
     for name, default in (("cells", 20_000), ("genes", 20_000), ("threads", thread_limit()), ("repeats", 3)):
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
-    tiny, large = options.folder / "tiny", options.folder / f"{options.cells}x{options.genes}"
-    for folder, shape in ((tiny, (50, 2000)), (large, (options.cells, options.genes))):
-        if not (folder / "counts.h5ad").exists():
-            in_fresh_process(write_files, folder, *shape)
-    print("| Input | wsvd | scanpy | Speed-up | wsvd memory | scanpy memory |\n|---|---|---|---|---|---|")
-    for label, (name, function) in FORMATS.items():
+    header("Input", "wsvd", "scanpy", "Speed-up", "wsvd memory", "scanpy memory")
+    for name, function in READERS.items():
+        files = [
+            simulated_file(name, options.folder, *shape)
+            for shape in ((50, 2000), (options.cells, options.genes))
+        ]
         readers = (
             partial(read_with_wsvd, threads=options.threads),
             partial(read_with_scanpy, function=function),
         )
         (ours, our_peak, our_sum), (theirs, their_peak, their_sum) = (
-            min(in_fresh_process(measure, read, tiny / name, large / name) for _ in range(options.repeats))
-            for read in readers
+            min(in_fresh_process(measure, read, *files) for _ in range(options.repeats)) for read in readers
         )
         if our_sum != their_sum:
             raise SystemExit(f"{name}: the readers disagree, with totals of {our_sum} and {their_sum}")
-        print(
-            f"| {label} | {ours:.2f} s | {theirs:.2f} s | {theirs / ours:.1f}× "
-            f"| {our_peak / 1e6:,.0f} MB | {their_peak / 1e6:,.0f} MB |",
-            flush=True,
-        )
+        peaks = (f"{peak / 1e6:,.0f} MB" for peak in (our_peak, their_peak))
+        row(name, f"{ours:.2f} s", f"{theirs:.2f} s", f"{theirs / ours:.1f}×", *peaks)
 
 
 if __name__ == "__main__":

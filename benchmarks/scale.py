@@ -10,64 +10,22 @@ Each run is a fresh process with compiled kernels, timed from outside; peak memo
 """
 
 import argparse
-import json
-import subprocess
-import sys
-import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 from anndata.io import read_elem
+from harness import WORK, Run, atlas, header, row, wsvd
 from matplotlib.figure import Figure
 from sklearn.neighbors import NearestNeighbors
 
 from wsvd_cli.engine.resources import peak_memory, thread_limit
-from wsvd_cli.simulate import Simulation
 
 COMMANDS = ["poisson-fit", "impute", "project", "report", "export", "fit", "ppca"]
 IMPUTED_GENES = ",".join(f"gene{number}" for number in range(1, 101))
 REFERENCE_CELLS = 4000
 NO_LIMIT = "1TB"
-
-
-@dataclass(frozen=True)
-class Run:
-    """One command's wall time and JSON record."""
-
-    seconds: float
-    record: dict[str, Any]
-
-    @property
-    def gigabytes(self) -> float:
-        return self.record["peak_memory_bytes"] / 1e9
-
-
-def atlas(folder: Path, cells: int) -> Path:
-    path = folder / f"atlas{cells}.h5ad"
-    if not path.exists():
-        Simulation(cells, 20_000, sorted_by_sample=True, rare=0.001).write(path.with_suffix(".partial"))
-        path.with_suffix(".partial").replace(path)
-    return path
-
-
-def wsvd(command: str, source: Path, output: Path, *options: object) -> Run:
-    log = output.with_suffix(".json")
-    arguments = [command, source, "-o", output, "--log", log, "--quiet", *options]
-    began = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "wsvd_cli", *map(str, arguments)], check=True)
-    return Run(time.perf_counter() - began, json.loads(log.read_text()))
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def header(*names: str) -> None:
-    row(*names)
-    row(*["---"] * len(names))
 
 
 def element(path: Path, key: str) -> Any:
@@ -176,7 +134,7 @@ def main() -> None:
     parts = {part: choices.add_parser(part.__name__, help=part.__doc__) for part in (sizes, rare, dask)}
     for part, arguments in parts.items():
         arguments.set_defaults(run=part)
-        arguments.add_argument("--folder", type=Path, default=Path(__file__).parent / "work")
+        arguments.add_argument("--folder", type=Path, default=WORK)
     parts[sizes].add_argument("--cells", type=int, nargs="+", default=[10**4, 10**5, 4 * 10**5, 10**6])
     parts[sizes].add_argument("--commands", nargs="*", choices=COMMANDS, default=COMMANDS)
     parts[sizes].add_argument("--memory", default="4GB")

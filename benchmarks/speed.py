@@ -4,16 +4,12 @@
     python benchmarks/speed.py classic --data FOLDER   GLM-PCA against glmpca-fast (needs glmpca-fast)
     python benchmarks/speed.py passes                  an iteration's passes against their matrix products
     python benchmarks/speed.py startup --data FOLDER   --help, and a run with no compiled kernels
-    python benchmarks/speed.py shapes                  where the time goes, on data of unusual shapes
     python benchmarks/speed.py picture --data FOLDER   the README's UMAPs
 
 Times are the median of --repeats runs, taken in turn with the peer's after one run of each to warm up.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -23,41 +19,22 @@ from typing import Any
 
 import anndata
 import numpy as np
+from harness import STANDARD_RECIPE, WORK, header, python, row, simulated, wsvd
 from matplotlib.figure import Figure
-from scale import header, row, wsvd
 from scipy.special import gammaln
 from scoring import standard_recipe
 
 import wsvd_cli
 from wsvd_cli import simulate
 from wsvd_cli.engine.blas import gemm
-from wsvd_cli.engine.lanes import aligned
 from wsvd_cli.engine.jit import kernel
+from wsvd_cli.engine.lanes import aligned
 from wsvd_cli.engine.source import MemorySource
 from wsvd_cli.engine.threads import ThreadRunner
 from wsvd_cli.models.counts.block import Genes
 from wsvd_cli.models.counts.design import CellInputs
-from wsvd_cli.models.counts.tiles import TILE
 from wsvd_cli.models.counts.problem import Problem
-
-SCANPY = """
-import sys, scanpy as sc
-adata = sc.read_h5ad(sys.argv[1])
-sc.pp.normalize_total(adata)
-sc.pp.log1p(adata)
-sc.pp.highly_variable_genes(adata, n_top_genes=2000, subset=True)
-sc.pp.scale(adata, max_value=10)
-sc.pp.pca(adata, n_comps=30)
-adata.write_h5ad(sys.argv[2])
-"""
-SHAPES = {
-    "deep plates": simulate.Simulation(3000, 20_000, nonzeros=8000),
-    "very shallow": simulate.Simulation(20_000, 15_000, nonzeros=100),
-    "a 300-gene panel": simulate.Simulation(300_000, 300, nonzeros=60),
-    "few cells": simulate.Simulation(300, 30_000, nonzeros=5000),
-    "200 batches": simulate.Simulation(20_000, 14_000, batches=200),
-}
-STAGES = ["reading", "checking values", "choosing genes", "fitting", "writing"]
+from wsvd_cli.models.counts.tiles import TILE
 
 
 def medians(repeats: int, *jobs: Callable[[], Any]) -> list[float]:
@@ -67,19 +44,6 @@ def medians(repeats: int, *jobs: Callable[[], Any]) -> list[float]:
         jobs[number]()
         seconds[repeat, number] = time.perf_counter() - began
     return list(np.median(seconds[1:], axis=0))
-
-
-def python(*arguments: object, **environment: str) -> None:
-    command = [sys.executable, *map(str, arguments)]
-    subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
-
-
-def simulated(folder: Path, name: str, simulation: simulate.Simulation) -> Path:
-    path = folder / f"{name.replace(' ', '_')}.h5ad"
-    if not path.exists():
-        simulation.write(path.with_suffix(".partial"))
-        path.with_suffix(".partial").replace(path)
-    return path
 
 
 def command(options: argparse.Namespace) -> None:
@@ -94,7 +58,7 @@ def command(options: argparse.Namespace) -> None:
         ours, theirs = medians(
             options.repeats,
             lambda runs=runs, path=path: runs.append(wsvd("poisson-fit", path, output)),
-            partial(python, "-c", SCANPY, path, options.folder / "scanpy.h5ad"),
+            partial(python, "-c", STANDARD_RECIPE, path, options.folder / "scanpy.h5ad"),
         )
         row(name, f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs:.2f}", f"{runs[-1].gigabytes:.2f} GB")
 
@@ -185,31 +149,6 @@ def startup(options: argparse.Namespace) -> None:
     row(*(f"{seconds:.2f} s" for seconds in medians(options.repeats, *jobs)))
 
 
-def shapes(options: argparse.Namespace) -> None:
-    """Single runs. The stages are those of the automatic rank."""
-    output = options.folder / "out.h5ad"
-    header(
-        "Data",
-        "Cells × genes",
-        "auto",
-        "Start-up",
-        *map(str.capitalize, STAGES),
-        "`-k 10`",
-        "`-k 50`",
-        "scanpy",
-    )
-    for name, simulation in SHAPES.items():
-        path = simulated(options.folder, name, simulation)
-        design = ["--batch", "batch"] if simulation.batches > 1 else []
-        auto, *fixed = (wsvd("poisson-fit", path, output, "-k", rank, *design) for rank in ("auto", 10, 50))
-        stages = [auto.record["timings"][stage] for stage in STAGES]
-        began = time.perf_counter()
-        python("-c", SCANPY, path, output)
-        others = [run.seconds for run in fixed] + [time.perf_counter() - began]
-        seconds = (f"{value:.1f}" for value in (auto.seconds, auto.seconds - sum(stages), *stages, *others))
-        row(name, f"{simulation.cells:,} × {simulation.genes:,}", *seconds)
-
-
 def picture(options: argparse.Namespace) -> None:
     import scanpy as sc
 
@@ -230,13 +169,13 @@ def picture(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (command, classic, passes, startup, shapes, picture)}
+    tables = {table.__name__: table for table in (command, classic, passes, startup, picture)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("tables", nargs="+", choices=tables)
     parser.add_argument("--data", type=Path, help="holds counts/")
-    parser.add_argument("--folder", type=Path, default=Path(__file__).parent / "work")
+    parser.add_argument("--folder", type=Path, default=WORK)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)

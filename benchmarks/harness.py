@@ -1,0 +1,81 @@
+"""What the benchmarks share: simulated files, timed runs of the command, and Markdown tables."""
+
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wsvd_cli.simulate import Simulation
+
+WORK = Path(__file__).parent / "work"
+STANDARD_RECIPE = """
+import sys, scanpy as sc
+adata = sc.read_h5ad(sys.argv[1])
+sc.pp.normalize_total(adata)
+sc.pp.log1p(adata)
+sc.pp.highly_variable_genes(adata, n_top_genes=2000, subset=True)
+sc.pp.scale(adata, max_value=10)
+sc.pp.pca(adata, n_comps=30)
+adata.write_h5ad(sys.argv[2])
+"""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One command's wall time and JSON record."""
+
+    seconds: float
+    record: dict[str, Any]
+
+    @property
+    def gigabytes(self) -> float:
+        return self.record["peak_memory_bytes"] / 1e9
+
+
+def simulated(folder: Path, name: str, simulation: Simulation) -> Path:
+    """An h5ad file, written once."""
+    path = folder / f"{name.replace(' ', '_')}.h5ad"
+    if not path.exists():
+        simulation.write(path.with_suffix(".partial"))
+        path.with_suffix(".partial").replace(path)
+    return path
+
+
+def atlas(folder: Path, cells: int) -> Path:
+    """20,000 genes and about 700 non-zeros a cell, sorted by sample. The last 0.1% are a type of their own."""
+    return simulated(folder, f"atlas{cells}", Simulation(cells, 20_000, sorted_by_sample=True, rare=0.001))
+
+
+def python(*arguments: object, **environment: str) -> float:
+    """The seconds that a fresh interpreter takes."""
+    began = time.perf_counter()
+    command = [sys.executable, *map(str, arguments)]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | environment)
+    return time.perf_counter() - began
+
+
+def wsvd(command: str, source: Path, output: Path, *options: object, **environment: str) -> Run:
+    log = output.with_suffix(".json")
+    arguments = [command, source, "-o", output, "--log", log, "--quiet", *options]
+    return Run(python("-m", "wsvd_cli", *arguments, **environment), json.loads(log.read_text()))
+
+
+def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*names: str) -> None:
+    row(*names)
+    row(*["---"] * len(names))
