@@ -7,13 +7,15 @@ so that every step of the textbook algorithm is one vector operation.
 
 from dataclasses import dataclass
 from math import isqrt
+from typing import Any
 
 import numpy as np
 
 from wsvd_cli.engine.jit import helper, kernel
+from wsvd_cli.engine.lanes import aligned, in_strips, inverse_root, load, store, zeros
 from wsvd_cli.engine.source import Array
 
-_LANES = 64
+_LANES = 32
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,8 @@ def unpack(packed: Array) -> Array:
 def pack_outer(rows: Array) -> Array:
     """The outer product of each row with itself: (n, k) to (n, T)."""
     n, k = rows.shape
-    packed = np.empty((n, k * (k + 1) // 2), rows.dtype)
-    _outer(np.require(rows, requirements=["C", "W"]), packed)
+    packed = np.zeros((n, k * (k + 1) // 2), rows.dtype)
+    add_outer(packed, np.arange(n), np.require(rows, requirements=["C", "W"]))
     return packed
 
 
@@ -62,22 +64,22 @@ def factor(packed: Array) -> Factor:
     A pivot lost to rounding takes its variable out of the system: a singular matrix gives one finite
     solution of the many, with a zero there.
     """
-    tiles, k = _tiled(packed, packed.dtype), side(packed)
-    _factor(tiles, k, packed.dtype.type(4 * np.finfo(packed.dtype).eps), np.empty(_LANES, packed.dtype))
+    tiles, k = in_strips(packed.T, _LANES, packed.dtype), side(packed)
+    _factor(tiles, k, packed.dtype.type(4 * np.finfo(packed.dtype).eps))
     return Factor(tiles, len(packed))
 
 
 def solve(factors: Factor, rhs: Array) -> Array:
     """A⁻¹b for each matrix and its row of the (n, k) `rhs`, in the matrices' dtype."""
-    tiles = _tiled(rhs, factors.tiles.dtype)
-    _solve(factors.tiles, tiles, np.empty(_LANES, tiles.dtype))
+    tiles = in_strips(rhs.T, _LANES, factors.tiles.dtype)
+    _solve(factors.tiles, tiles)
     return _untiled(tiles, factors.count)
 
 
 def inverse(factors: Factor) -> Array:
     """The packed inverses, (n, T)."""
-    tiles = np.empty_like(factors.tiles)
-    _invert(factors.tiles, tiles, side(tiles.swapaxes(1, 2)), np.empty(_LANES, tiles.dtype))
+    tiles = aligned(*factors.tiles.shape, dtype=factors.tiles.dtype)
+    _invert(factors.tiles, tiles, side(tiles.swapaxes(1, 2)))
     return _untiled(tiles, factors.count)
 
 
@@ -85,15 +87,6 @@ def log_determinant(factors: Factor) -> Array:
     """log |A| for each matrix, in float64, over the variables that `factor` kept."""
     reciprocals = factors.tiles[:, diagonal(side(factors.tiles.swapaxes(1, 2)))].astype(np.float64)
     return -2 * np.log(np.where(reciprocals > 0, reciprocals, 1)).sum(axis=1).ravel()[: factors.count]
-
-
-def _tiled(rows: Array, dtype: np.dtype) -> Array:
-    whole, rest = divmod(len(rows), _LANES)
-    tiles = np.empty((whole + (rest > 0), rows.shape[1], _LANES), dtype)
-    tiles[:whole] = rows[: whole * _LANES].reshape(whole, _LANES, rows.shape[1]).swapaxes(1, 2)
-    tiles[whole:, :, :rest] = rows[whole * _LANES :].T
-    tiles[whole:, :, rest:] = 0
-    return tiles
 
 
 def _untiled(tiles: Array, count: int) -> Array:
@@ -106,78 +99,60 @@ def _at(row: int, column: int) -> int:
     return (high * (high + 1) >> 1) + min(row, column)
 
 
+@helper
+def _entry(tile: Array, at: int) -> Any:
+    return load(tile, at * _LANES, _LANES)
+
+
 @kernel
-def _outer(rows: Array, packed: Array) -> None:
-    for n in range(len(rows)):
-        for i in range(rows.shape[1]):
-            first, value = np.uint64(_at(i, 0)), rows[n, i]
+def add_outer(packed: Array, group: Array, vectors: Array) -> None:
+    """Add the packed outer product of vectors[i] with itself to packed[group[i]], for each i."""
+    for row in range(len(vectors)):
+        total = packed[group[row]]
+        for i in range(vectors.shape[1]):
+            first, value = np.uint64(_at(i, 0)), vectors[row, i]
             for j in range(np.uint64(i + 1)):
-                packed[n, first + j] = value * rows[n, j]
+                total[first + j] += value * vectors[row, j]
 
 
 @kernel
-def _factor(tiles: Array, k: int, floor: float, total: Array) -> None:
+def _factor(tiles: Array, k: int, floor: float) -> None:
     """L_ij = (A_ij − Σ_{m<j} L_im L_jm) / L_jj, in place."""
-    lanes = len(total)
     for tile in range(len(tiles)):
         a = tiles[tile]
         for i in range(k):
             for j in range(i + 1):
-                p, q, entry, pivot = _at(i, 0), _at(j, 0), _at(i, j), _at(j, j)
-                for n in range(lanes):
-                    total[n] = a[entry, n]
-                for m in range(0, j - 3, 4):
-                    for n in range(lanes):
-                        total[n] -= (
-                            a[p + m, n] * a[q + m, n]
-                            + a[p + m + 1, n] * a[q + m + 1, n]
-                            + a[p + m + 2, n] * a[q + m + 2, n]
-                            + a[p + m + 3, n] * a[q + m + 3, n]
-                        )
-                for m in range(j - j % 4, j):
-                    for n in range(lanes):
-                        total[n] -= a[p + m, n] * a[q + m, n]
-                if j < i:
-                    for n in range(lanes):
-                        a[entry, n] = total[n] * a[pivot, n]
-                else:
-                    for n in range(lanes):
-                        a[entry, n] = 1 / np.sqrt(total[n]) if total[n] > floor * abs(a[entry, n]) else 0
+                p, q = _at(i, 0), _at(j, 0)
+                rest = _entry(a, p + j)
+                least = floor * max(rest, 0 - rest)
+                for m in range(j):
+                    rest = rest - _entry(a, p + m) * _entry(a, q + m)
+                store(a, (p + j) * _LANES, rest * _entry(a, q + j) if j < i else inverse_root(rest, least))
 
 
 @kernel
-def _solve(tiles: Array, rhs: Array, total: Array) -> None:
+def _solve(tiles: Array, rhs: Array) -> None:
     """Forward substitution with L, then back substitution with L', in place."""
-    lanes, k = len(total), rhs.shape[1]
+    k = rhs.shape[1]
     for tile in range(len(tiles)):
         a, x = tiles[tile], rhs[tile]
         for step in range(2 * k):
             i, first, last = (step, 0, step) if step < k else (2 * k - 1 - step, 2 * k - step, k)
-            for n in range(lanes):
-                total[n] = x[i, n]
+            rest = _entry(x, i)
             for m in range(first, last):
-                entry = _at(i, m)
-                for n in range(lanes):
-                    total[n] -= a[entry, n] * x[m, n]
-            pivot = _at(i, i)
-            for n in range(lanes):
-                x[i, n] = total[n] * a[pivot, n]
+                rest = rest - _entry(a, _at(i, m)) * _entry(x, m)
+            store(x, i * _LANES, rest * _entry(a, _at(i, i)))
 
 
 @kernel
-def _invert(tiles: Array, inverses: Array, k: int, total: Array) -> None:
+def _invert(tiles: Array, inverses: Array, k: int) -> None:
     """Takahashi's recurrence, from the last row up: S_ij = (δ_ij / L_jj − Σ_{m>j} L_mj S_mi) / L_jj."""
-    lanes = len(total)
     for tile in range(len(tiles)):
         a, s = tiles[tile], inverses[tile]
         for j in range(k - 1, -1, -1):
+            pivot = _entry(a, _at(j, j))
             for i in range(k - 1, j - 1, -1):
-                entry, pivot = _at(i, j), _at(j, j)
-                for n in range(lanes):
-                    total[n] = a[pivot, n] if i == j else 0
+                rest = pivot if i == j else zeros(a, _LANES)
                 for m in range(j + 1, k):
-                    p, q = _at(m, j), _at(m, i)
-                    for n in range(lanes):
-                        total[n] -= a[p, n] * s[q, n]
-                for n in range(lanes):
-                    s[entry, n] = total[n] * a[pivot, n]
+                    rest = rest - _entry(a, _at(m, j)) * _entry(s, _at(m, i))
+                store(s, _at(i, j) * _LANES, rest * pivot)

@@ -30,6 +30,21 @@ def aligned(*shape: int, dtype: Any = np.float32) -> Array:
     return spare[-spare.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
 
 
+def in_strips(matrix: Array, lanes: int, dtype: Any = np.float32) -> Array:
+    """A matrix's columns, `lanes` at a time, as strips × rows × lanes. Zeros fill up the last strip."""
+    (height, width), whole = matrix.shape, matrix.shape[1] // lanes
+    strips = aligned(-(-width // lanes), height, lanes, dtype=dtype)
+    strips[:whole] = matrix[:, : whole * lanes].reshape(height, whole, lanes).swapaxes(0, 1)
+    strips[whole:, :, : width % lanes] = matrix[:, whole * lanes :]
+    return strips
+
+
+def from_strips(strips: Array, width: int) -> Array:
+    """The reverse of `in_strips`."""
+    count, height, lanes = strips.shape
+    return strips.swapaxes(0, 1).reshape(height, count * lanes)[:, :width]
+
+
 class Lanes(types.Type):
     """The numba type of a vector."""
 
@@ -99,6 +114,22 @@ def total(_: Any, values: Any) -> Any:
         return builder.extract_element(vector, cgutils.int32_t(0))
 
     return values.dtype(values), generate
+
+
+@intrinsic
+def inverse_root(_: Any, values: Any, least: Any) -> Any:
+    """1/√x in the lanes where x is above `least`, and 0 in the others."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, name = args[0].type, f"llvm.sqrt.v{values.count}f{values.dtype.bitwidth}"
+        root = builder.call(
+            cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name), args[:1]
+        )
+        return builder.select(
+            builder.fcmp_ordered(">", *args), builder.fdiv(kind([1] * values.count), root), kind(None)
+        )
+
+    return values(values, values), generate
 
 
 @intrinsic

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from wsvd_cli.engine.lanes import aligned
+from wsvd_cli.engine.lanes import aligned, from_strips, in_strips
 from wsvd_cli.engine.source import Array, Rows
 from wsvd_cli.engine.sweep import SomeRows, Sums
 from wsvd_cli.models.counts.kernels import WORKSPACE, GeneSums, Predictor, cell_pass, gene_pass
@@ -37,9 +37,7 @@ class Genes:
         side[:n_genes] = np.column_stack([self.effects, self.factors, np.ones(n_genes)])
         side[n_genes:, 0] = -100
         parts = side.T / _LN2, self.batch_offsets / _LN2, self.sigma2[None]
-        return TiledGenes(
-            *(_by_tile(part, len(side)) for part in parts), side[:, n_known:].astype(np.float32)
-        )
+        return TiledGenes(*(in_strips(part, TILE) for part in parts), side[:, n_known:].astype(np.float32))
 
 
 @dataclass(frozen=True)
@@ -118,7 +116,7 @@ class Block:
         )
         gene_pass(self.tiles, predictor, facing, basis, group.astype(np.int32), sums, aligned(WORKSPACE))
         n_genes, n_batches = self.tiles.n_genes, genes.batch_offsets.shape[1]
-        found = GeneSums(*(_by_gene(part, n_genes) for part in sums))
+        found = GeneSums(*(from_strips(part, n_genes) for part in sums))
         return {
             "gradient": found.gradient.T,  # in [effects | v]
             "curvature": found.curvature.T,
@@ -134,16 +132,3 @@ class Block:
         offsets = genes.batch_offsets
         offsets = offsets.take(self.levels, axis=1) if len(self.levels) < offsets.shape[1] else offsets
         return Predictor(np.hstack([self.known, free]), self.batch, genes.by_tile, offsets, genes.sigma2)
-
-
-def _by_tile(rows: Array, padded: int) -> Array:
-    """Rows with a column a gene, as tiles × rows × `TILE`."""
-    tiles = aligned(padded // TILE, len(rows), TILE)
-    rows = np.pad(rows, ((0, 0), (0, padded - rows.shape[1])))
-    tiles[:] = rows.reshape(len(rows), len(tiles), TILE).swapaxes(0, 1)
-    return tiles
-
-
-def _by_gene(tiles: Array, n_genes: int) -> Array:
-    """The reverse of `_by_tile`."""
-    return tiles.swapaxes(0, 1).reshape(tiles.shape[1], len(tiles) * TILE)[:, :n_genes]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from wsvd_cli.engine.jit import kernel
-from wsvd_cli.engine.lanes import aligned, load, store
+from wsvd_cli.engine.lanes import aligned, from_strips, in_strips, load, store
 from wsvd_cli.engine.source import Array, Rows, csr_parts
 
 TILE = 128
@@ -62,15 +62,11 @@ class Tiles(NamedTuple):
 
     def times(self, values: Array, matrix: Array, *, transposed: bool = False) -> Array:
         """The sparse matrix with `values` in place of the counts, or its transpose, times `matrix`."""
-        product = np.empty((self.n_genes if transposed else self.n_cells, matrix.shape[1]), np.float32)
-        for left in range(0, matrix.shape[1], LANES):
-            part = matrix[:, left : left + LANES]
-            factor, result = aligned(len(matrix), LANES), aligned(len(product), LANES)
-            factor[:, : part.shape[1]] = part
-            by_cell, by_gene = (factor, result) if transposed else (result, factor)
+        factors = in_strips(matrix, LANES)
+        results = aligned(len(factors), self.n_genes if transposed else self.n_cells, LANES)
+        for by_cell, by_gene in zip(*((factors, results) if transposed else (results, factors)), strict=True):
             _times(self.starts, self.places, values, self.n_across, transposed, by_cell, by_gene)
-            product[:, left : left + LANES] = result[:, : part.shape[1]]
-        return product
+        return from_strips(results, matrix.shape[1])
 
 
 def sort_into_tiles(rows: Rows, position: Array, n_genes: int) -> Tiles:

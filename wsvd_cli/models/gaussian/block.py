@@ -41,7 +41,7 @@ class Block:
         if isinstance(x, np.ndarray):
             square = np.einsum("ij,ij->j", x, x, dtype=np.float64)
         else:
-            square = weigh_stored(x, x.data, np.zeros_like(x.data), np.ones(x.shape[1], x.dtype))[1]
+            square = np.bincount(x.indices, np.square(x.data, dtype=np.float64), x.shape[1])
         return replace(self, own=own, variance=None, square=square)
 
     def own_weights(self, sigma2: Array, of: Callable[[Array], Array] = np.asarray) -> Rows | None:
@@ -58,17 +58,12 @@ class Block:
         """The block under the weights that `sigma2` gives."""
         if self.square is not None:
             return Weighed(self, self.values, self.own, self.square)
-        own = self.own_weights(sigma2)
-        return self.reweighed(self.values, sigma2, own, own)
-
-    def reweighed(self, values: Rows, sigma2: Array, weights: Rows | None, own: Rows | None) -> "Weighed":
-        """`values` times w, beside `own`. A dense block takes w from `weights`."""
-        if isinstance(values, np.ndarray):
-            product = values * weights
-            return Weighed(self, product, own, np.einsum("ij,ij->j", product, self.values))
+        own, x = self.own_weights(sigma2), self.values
+        if isinstance(x, np.ndarray):
+            return Weighed.dense(self, x * own, own)
         assert self.variance is not None
-        data, square = weigh_stored(self.values, values.data, self.variance, sigma2)
-        return Weighed(self, with_data(values, data), own, square)
+        (once, twice), squares = weigh_stored(x, self.variance, sigma2)
+        return Weighed(self, with_data(x, once), own, squares[0], (with_data(x, twice), squares[1]))
 
     def group_sizes(self, levels: int) -> Array:
         """The number of rows in each group, given the number of rows of the background."""
@@ -89,11 +84,18 @@ class Weighed(NamedTuple):
     values: Rows  # w·x
     own: Rows | None
     square: Array  # Σ_i w_ij x_ij²
+    twice: tuple[Rows, Array] | None = None  # `values` and `square` with w² for w, if found on the way
+
+    @classmethod
+    def dense(cls, block: Block, values: Array, own: Rows | None) -> "Weighed":
+        return cls(block, values, own, np.einsum("ij,ij->j", values, block.values))
 
     def squared(self, sigma2: Array) -> "Weighed":
         """The same with w² for w. The block must have standard errors."""
-        own = self.own**2 if isinstance(self.own, np.ndarray) else self.block.own_weights(sigma2, np.square)
-        return self.block.reweighed(self.values, sigma2, self.own, own)
+        if self.twice is None:
+            assert self.own is not None
+            return self.dense(self.block, self.values * self.own, self.own**2)
+        return Weighed(self.block, self.twice[0], self.block.own_weights(sigma2, np.square), self.twice[1])
 
     def over_genes(self, table: Array, background_sums: Array) -> Array:
         """Σ_j w_ij table_j for each group, given that sum for each row of the background."""

@@ -14,7 +14,7 @@ from wsvd_cli.engine import cholesky
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
 from wsvd_cli.models.gaussian.block import Block, Weighed, stored_values
-from wsvd_cli.models.gaussian.products import add_outer, grouped_times, times, transposed_times
+from wsvd_cli.models.gaussian.products import grouped_times, times, transposed_times
 
 # Picks the shortest solution of a singular system, as a cell with fewer values than factors has.
 _JITTER = 1 + 1e-11
@@ -100,7 +100,7 @@ def _group_moments(block: Block, mean: Array, cells: Cells, given: Given) -> Arr
     moments = np.zeros((len(sizes), given.background.shape[1]), mean.dtype)
     if given.uncertain:
         np.multiply(cells.covariance, sizes[:, None].astype(mean.dtype), moments[:, : -mean.shape[1]])
-    add_outer(moments, np.arange(len(mean)) if block.group is None else block.group, mean)
+    cholesky.add_outer(moments, np.arange(len(mean)) if block.group is None else block.group, mean)
     return moments
 
 

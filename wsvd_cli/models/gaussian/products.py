@@ -3,23 +3,20 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 from scipy import sparse
 
-from wsvd_cli.engine.jit import intrinsic, kernel
+from wsvd_cli.engine.jit import helper, kernel
+from wsvd_cli.engine.lanes import aligned, from_strips, in_strips, load, store, zeros
 from wsvd_cli.engine.source import Array, Rows
 
-# Sparse products take a table in strips of this many bytes a row, so that a strip stays in the cache.
-_STRIP_BYTES = 128
-_PARTIAL_SUMS = 8  # so that an addition need not wait for the one before
+_LANES = 16  # columns of a table that a sparse product takes at a time, so that they stay in the cache
 
 
 def times(rows: Rows, table: Array) -> Array:
     """rows @ table."""
     if isinstance(rows, np.ndarray):
         return rows.astype(table.dtype, copy=False) @ table
-    return _by_strips(_gather, rows, table, rows.shape[0], spare=_PARTIAL_SUMS)
+    return _by_strips(_gather, rows, table, rows.shape[0])
 
 
 def transposed_times(rows: Rows, table: Array) -> Array:
@@ -29,14 +26,12 @@ def transposed_times(rows: Rows, table: Array) -> Array:
     return _by_strips(_scatter, rows, table, rows.shape[1])
 
 
-def weigh_stored(
-    values: sparse.csr_array, weighed: Array, variance: Array, sigma2: Array
-) -> tuple[Array, Array]:
-    """z = weighed / (s² + σ²) for each stored entry, and Σ_i z_ij x_ij for each column."""
-    x, weighed, variance = (_plain(part, sigma2.dtype) for part in (values.data, weighed, variance))
-    result, totals = np.empty_like(x), np.zeros(values.shape[1])
-    _weigh(_columns(values), x, weighed, variance, _plain(sigma2, sigma2.dtype), result, totals)
-    return result, totals
+def weigh_stored(values: sparse.csr_array, variance: Array, sigma2: Array) -> tuple[Array, Array]:
+    """With w = 1/(s² + σ²): wx and w²x for each stored entry, and Σ_i wx² and Σ_i w²x² for each column."""
+    x, variance, sigma2 = (_plain(part, sigma2.dtype) for part in (values.data, variance, sigma2))
+    weighed, totals = np.empty((2, len(x)), x.dtype), np.zeros((values.shape[1], 2))
+    _weigh(_columns(values), x, variance, sigma2, weighed, totals)
+    return weighed, totals.T
 
 
 def grouped_times(matrices: Array, group: Array, vectors: Array) -> Array:
@@ -55,82 +50,61 @@ def _columns(rows: sparse.csr_array) -> Array:
     return _plain(rows.indices, np.int32).view(np.uint32)
 
 
-def _by_strips(product: Any, rows: sparse.csr_array, table: Array, n_out: int, spare: int = 0) -> Array:
-    offsets, values = _plain(rows.indptr, np.int64), _plain(rows.data, table.dtype)
-    columns, width = _columns(rows), _STRIP_BYTES // table.itemsize
-    out = np.empty((n_out, table.shape[1]), table.dtype)
-    strip, result = _strip(len(table), table.dtype), _strip(n_out + spare, table.dtype)
-    for first in range(0, table.shape[1], width):
-        part = table[:, first : first + width]
-        strip[:, : part.shape[1]] = part
-        result[:] = 0
-        product(offsets, columns, values, strip, result)
-        out[:, first : first + width] = result[:n_out, : part.shape[1]]
-    return out
+def _by_strips(product: Any, rows: sparse.csr_array, table: Array, height: int) -> Array:
+    strips = in_strips(table, _LANES, table.dtype)
+    result = aligned(len(strips), height, _LANES, dtype=table.dtype)
+    product(_plain(rows.indptr, np.int64), _columns(rows), _plain(rows.data, table.dtype), strips, result)
+    return from_strips(result, table.shape[1])
 
 
-def _strip(n_rows: int, dtype: np.dtype) -> Array:
-    """Zeros, with each row on whole cache lines."""
-    memory = np.zeros((n_rows + 1) * _STRIP_BYTES, np.uint8)
-    start = -memory.ctypes.data % _STRIP_BYTES
-    return (
-        memory[start : start + n_rows * _STRIP_BYTES].view(dtype).reshape(-1, _STRIP_BYTES // dtype.itemsize)
-    )
-
-
-@intrinsic
-def _add_row(_: Any, target: Any, to: Any, factor: Any, source: Any, row: Any) -> Any:
-    """target[to] += factor · source[row] for two strips, as one vector operation.
-
-    Written as a loop, a row this short takes longer to set up than to add.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        width = _STRIP_BYTES * 8 // target.dtype.bitwidth
-        vector, size = ir.VectorType(args[2].type, width), target.dtype.bitwidth // 8
-
-        def address(array: int, index: int) -> Any:
-            data = context.make_array(signature.args[array])(context, builder, args[array]).data
-            return builder.gep(builder.bitcast(data, vector.as_pointer()), [args[index]])
-
-        first = builder.insert_element(vector(ir.Undefined), args[2], ir.IntType(32)(0))
-        factors = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), width)(None))
-        product = builder.fmul(factors, builder.load(address(3, 4), align=size), flags=["contract"])
-        total = builder.fadd(builder.load(address(0, 1), align=size), product, flags=["contract"])
-        builder.store(total, address(0, 1), align=size)
-        return context.get_dummy_value()
-
-    return types.void(target, types.intp, target.dtype, source, types.intp), generate
+@helper
+def _term(columns: Array, values: Array, table: Array, at: int) -> Any:
+    return values[np.uint64(at)] * load(table, columns[np.uint64(at)] * _LANES, _LANES)
 
 
 @kernel
-def _gather(offsets: Array, columns: Array, values: Array, table: Array, out: Array) -> None:
-    """The partial sums are the rows of `out` after the last of the result."""
-    n_rows = len(offsets) - 1
-    for row in range(n_rows):
-        for at in range(offsets[row], offsets[row + 1]):
-            place = np.uint64(at)
-            _add_row(out, n_rows + (at & (_PARTIAL_SUMS - 1)), values[place], table, columns[place])
-        for part in range(n_rows, n_rows + _PARTIAL_SUMS):
-            _add_row(out, row, 1.0, out, part)
-            _add_row(out, part, -1.0, out, part)
+def _gather(offsets: Array, columns: Array, values: Array, tables: Array, results: Array) -> None:
+    """Three terms in four are added among themselves, and need not wait for the running sum."""
+    for strip in range(len(tables)):
+        table = tables[strip]
+        for row in range(len(offsets) - 1):
+            first, last, total = offsets[row], offsets[row + 1], zeros(table, _LANES)
+            for at in range(first, last - 3, 4):
+                some = _term(columns, values, table, at) + _term(columns, values, table, at + 1)
+                total += some + _term(columns, values, table, at + 2) + _term(columns, values, table, at + 3)
+            for at in range(last - (last - first) % 4, last):
+                total += _term(columns, values, table, at)
+            store(results[strip], row * _LANES, total)
 
 
 @kernel
-def _scatter(offsets: Array, columns: Array, values: Array, table: Array, out: Array) -> None:
-    for row in range(len(table)):
-        for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-            _add_row(out, columns[at], values[at], table, row)
+def _scatter(offsets: Array, columns: Array, values: Array, tables: Array, results: Array) -> None:
+    for strip in range(len(tables)):
+        result = results[strip]
+        for row in range(len(offsets) - 1):
+            own = load(tables[strip], row * _LANES, _LANES)
+            for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+                to = columns[at] * _LANES
+                store(result, to, load(result, to, _LANES) + values[at] * own)
 
 
 @kernel
-def _weigh(
-    columns: Array, x: Array, weighed: Array, variance: Array, sigma2: Array, result: Array, totals: Array
-) -> None:
-    for at in range(len(x)):
-        result[at] = weighed[at] / (variance[at] + sigma2[columns[at]])
-    for at in range(len(x)):
-        totals[columns[at]] += result[at] * x[at]
+def _weigh(columns: Array, x: Array, variance: Array, sigma2: Array, weighed: Array, totals: Array) -> None:
+    """A short run at a time, so that the division has a loop of its own, which vectorises."""
+    for first in range(0, len(x), 1024):
+        run = slice(first, first + 1024)
+        genes, values, s2, once, twice = columns[run], x[run], variance[run], weighed[0, run], weighed[1, run]
+        for at in range(len(genes)):
+            twice[at] = sigma2[genes[at]]
+        for at in range(len(genes)):
+            weight = np.reciprocal(s2[at] + twice[at])
+            once[at], twice[at] = values[at] * weight, values[at] * weight * weight
+        for at in range(len(genes)):
+            gene, product = genes[at], once[at]
+            totals[gene, 0], totals[gene, 1] = (
+                totals[gene, 0] + product * values[at],
+                totals[gene, 1] + product * product,
+            )
 
 
 @kernel
@@ -141,14 +115,3 @@ def _grouped_times(matrices: Array, group: Array, vectors: Array, out: Array) ->
             value = vectors[row, i]
             for j in range(vectors.shape[1]):
                 out[row, j] += value * matrix[i, j]
-
-
-@kernel
-def add_outer(packed: Array, group: Array, vectors: Array) -> None:
-    """Add the packed outer product of vectors[i] with itself to packed[group[i]], for each i."""
-    for row in range(len(vectors)):
-        total = packed[group[row]]
-        for i in range(vectors.shape[1]):
-            first, value = np.uint64(i * (i + 1) // 2), vectors[row, i]
-            for j in range(np.uint64(i + 1)):
-                total[first + j] += value * vectors[row, j]
