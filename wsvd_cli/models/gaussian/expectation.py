@@ -11,8 +11,9 @@ from wsvd_cli.models.gaussian.cells import Given, learn_block, packed_dots
 from wsvd_cli.models.gaussian.problem import Problem
 from wsvd_cli.models.gaussian.reading import Reading
 
-# Residuals are found as differences of sums of squares. Above this ratio, single precision loses them.
-MAX_SINGLE_SIGNAL = 500
+# Residuals are found as differences of sums of squares. Above these ratios, single precision loses them.
+MAX_SINGLE_SIGNAL = 500  # on average over the genes, for the objective
+_MAX_GENE_SIGNAL = 5000  # in any one, for its own σ²
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ def expect(
             problem.blocks, learn_block, shared, before[1].means if before else None
         )
         found = _added_up(problem, genes, given, means, sums)
-        if dtype == np.float64 or (found.square < MAX_SINGLE_SIGNAL * problem.count).all():
+        signal = found.square / problem.count
+        if dtype == np.float64 or (signal.mean() < MAX_SINGLE_SIGNAL and signal.max() < _MAX_GENE_SIGNAL):
             return found
         dtype = np.float64
 

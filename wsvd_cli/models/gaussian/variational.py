@@ -15,6 +15,7 @@ from wsvd_cli.models.gaussian.start import Null, first_guess, fit_null
 from wsvd_cli.models.result import MIN_AUTO_RANK
 
 _SPARE_FACTORS = 6
+_NEARLY_ALL = 0.8  # starting with so many of the factors saves less than a second start would cost
 _FIRST_WHEN_SCATTERED = 20
 _RANK_TOLERANCE = 0.02  # the solver goes on at any tolerance while a factor's fate is open
 
@@ -63,7 +64,9 @@ def _climb(problem: Problem, null: Null, rank: int, options: Options) -> tuple[P
     start = first_guess(problem, null, rank, options)
     guess = null.noise.variance / null.noise.variance.mean() if null.noise.per_gene else None
     solver = Solver(problem, null.noise, options, prune=options.rank is None)
-    first = min(rank, start.clear * 5 // 4 + _SPARE_FACTORS)
+    first = start.clear * 5 // 4 + _SPARE_FACTORS
+    if first > _NEARLY_ALL * rank:
+        first = rank
     if problem.has_own and not problem.dense:  # among scattered values, single genes stand out as factors do
         first = min(first, _FIRST_WHEN_SCATTERED)
     for tried in (options.rank or first, rank):
