@@ -10,14 +10,14 @@ So complete data costs its stored entries times k, and scattered data its observ
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from wsvd_cli.engine.source import Array, Rows
-from wsvd_cli.models.gaussian.products import times, transposed_times, weigh_stored
+from wsvd_cli.models.gaussian.products import Levelled, Operand, times, transposed_times, weigh_stored
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Block:
         if isinstance(x, np.ndarray):
             square = np.einsum("ij,ij->j", x, x, dtype=np.float64)
         else:
-            square = np.bincount(x.indices, np.square(x.data, dtype=np.float64), x.shape[1])
+            square = _squares(x, np.zeros(x.shape[0], np.intp), 1)[0]
         return replace(self, own=own, variance=None, square=square)
 
     def own_weights(self, sigma2: Array, of: Callable[[Array], Array] = np.asarray) -> Rows | None:
@@ -77,14 +77,48 @@ class Block:
         return sparse.csr_array((np.ones(n_rows), self.group, np.arange(n_rows + 1)), shape=(n_rows, groups))
 
 
+@dataclass(frozen=True)
+class CountBlock(Block):
+    """Logged counts, whose s² depend on the gene and the cell's level of depth.
+
+    `variance` and `square` have a row for each level that is present. So no weight is ever held for an entry.
+    """
+
+    order: Array = field(kw_only=True)
+    bounds: Array = field(kw_only=True)
+
+    @classmethod
+    def of(cls, used: Array, values: sparse.csr_array, level: Array, variance: Array) -> "CountBlock":
+        """`variance` has a row for every level."""
+        present, place, sizes = np.unique(level, return_inverse=True, return_counts=True)
+        square = _squares(values, place, len(present))
+        order, bounds = np.argsort(place, kind="stable"), np.append(0, sizes.cumsum())
+        return cls(used, values, level, True, None, variance[present], square, order=order, bounds=bounds)
+
+    def weighed(self, sigma2: Array) -> "Weighed":
+        weights = 1 / (self.variance + sigma2)
+        once, twice = (
+            (Levelled(self.values, self.order, self.bounds, w), np.einsum("ij,ij->j", w, self.square))
+            for w in (weights, weights**2)
+        )
+        return Weighed(self, once[0], None, once[1], twice)
+
+
+def _squares(values: sparse.csr_array, group: Array, groups: int) -> Array:
+    """Σ_i x_ij² for each group of rows, in double precision."""
+    width = values.shape[1]
+    places = np.repeat(group * width, np.diff(values.indptr)) + values.indices
+    return np.bincount(places, np.square(values.data, dtype=float), groups * width).reshape(groups, width)
+
+
 class Weighed(NamedTuple):
     """A block with its weights applied."""
 
     block: Block
-    values: Rows  # w·x
+    values: Operand  # w·x
     own: Rows | None
     square: Array  # Σ_i w_ij x_ij²
-    twice: tuple[Rows, Array] | None = None  # `values` and `square` with w² for w, if found on the way
+    twice: tuple[Operand, Array] | None = None  # `values` and `square` with w² for w, if found on the way
 
     @classmethod
     def dense(cls, block: Block, values: Array, own: Rows | None) -> "Weighed":
@@ -93,7 +127,7 @@ class Weighed(NamedTuple):
     def squared(self, sigma2: Array) -> "Weighed":
         """The same with w² for w. The block must have standard errors."""
         if self.twice is None:
-            assert self.own is not None
+            assert isinstance(self.values, np.ndarray) and self.own is not None
             return self.dense(self.block, self.values * self.own, self.own**2)
         return Weighed(self.block, self.twice[0], self.block.own_weights(sigma2, np.square), self.twice[1])
 

@@ -14,7 +14,7 @@ from wsvd_cli.engine import cholesky
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
 from wsvd_cli.models.gaussian.block import Block, Weighed, stored_values
-from wsvd_cli.models.gaussian.products import grouped_times, times, transposed_times
+from wsvd_cli.models.gaussian.products import grouped_times, times, transposed_times, transposed_twice
 
 # Picks the shortest solution of a singular system, as a cell with fewer values than factors has.
 _JITTER = 1 + 1e-11
@@ -83,14 +83,17 @@ def learn_block(block: Block, before: Array | None, shared: tuple[Given, Array, 
         "moment": moments.sum(axis=0, dtype=float),
         "size": np.square(scores).sum(axis=0),
         "moved": np.square(scores if before is None else scores - before @ old_axes).sum(axis=0),
-        "cross": transposed_times(weighed.values, mean),
         "square": weighed.square,
         **weighed.over_cells(moments, "gram"),
     }
     if given.uncertain:
         sums["evidence"] = _evidence(block, cells, len(given.background))
-    if block.variance is not None:
-        sums |= _noise_sums(weighed, given, mean, moments)
+    if block.variance is None:
+        sums["cross"] = transposed_times(weighed.values, mean)
+    else:
+        squared = weighed.squared(given.sigma2)
+        sums["cross"], cross = transposed_twice(weighed.values, squared.values, mean)
+        sums |= _noise_sums(squared, given, cross, moments)
     return cells.mean, sums
 
 
@@ -114,16 +117,14 @@ def _evidence(block: Block, cells: Cells, levels: int) -> Array:
     ) / 2
 
 
-def _noise_sums(weighed: Weighed, given: Given, mean: Array, moments: Array) -> Sums:
+def _noise_sums(squared: Weighed, given: Given, cross: Array, moments: Array) -> Sums:
     """The own part of Σ log w, and for σ², Σ_i w_ij² E[(x_ij − ũ_i·ṽ_j)²] and Σ_i w_ij²."""
-    squared = weighed.squared(given.sigma2)
     sums: Sums = squared.over_cells(moments, "w²")
-    cross = transposed_times(squared.values, mean)
     sums["w² residual"] = squared.square - 2 * np.einsum("ij,ij->i", cross, given.first)
     if (gram := sums.pop("w²", None)) is not None:
         sums["w² residual"] += packed_dots(gram, given.second)
         sums["w²"] = gram[:, -1].copy()
-        logs = weighed.block.own_weights(given.sigma2, lambda weights: np.log(weights + (weights == 0)))
+        logs = squared.block.own_weights(given.sigma2, lambda weights: np.log(weights + (weights == 0)))
         sums["log w"] = float(stored_values(logs).sum(dtype=float))
     return sums
 

@@ -1,6 +1,6 @@
 """Products of a block's rows, dense or sparse, with narrow dense tables. The table sets the precision."""
 
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -12,25 +12,50 @@ from wsvd_cli.engine.source import Array, Rows
 _LANES = 16  # columns of a table that a sparse product takes at a time, so that they stay in the cache
 
 
-def times(rows: Rows, table: Array) -> Array:
+class Levelled(NamedTuple):
+    """Sparse rows times weights that depend on the column and the row's level. The product is never formed."""
+
+    rows: sparse.csr_array
+    order: Array  # the rows, level after level
+    bounds: Array  # of the levels, in `order`
+    weights: Array  # levels × columns
+
+
+Operand: TypeAlias = Rows | Levelled
+
+
+def times(rows: Operand, table: Array) -> Array:
     """rows @ table."""
     if isinstance(rows, np.ndarray):
         return rows.astype(table.dtype, copy=False) @ table
-    return _by_strips(_gather, rows, table, rows.shape[0])
+    (matrix, *levels), tables = _levelled(rows, table.dtype), in_strips(table, _LANES, table.dtype)
+    results, scaled = (
+        aligned(len(tables), matrix.shape[0], _LANES, dtype=table.dtype),
+        aligned(*tables.shape[1:], dtype=table.dtype),
+    )
+    _gather(_parts(matrix, table.dtype), *levels, tables, scaled, results)
+    return from_strips(results, table.shape[1])
 
 
-def transposed_times(rows: Rows, table: Array) -> Array:
+def transposed_times(rows: Operand, table: Array) -> Array:
     """rows.T @ table."""
     if isinstance(rows, np.ndarray):
         return rows.astype(table.dtype, copy=False).T @ table
-    return _by_strips(_scatter, rows, table, rows.shape[1])
+    return _scattered(_levelled(rows, table.dtype), table, 1)[0]
+
+
+def transposed_twice(once: Operand, twice: Operand, table: Array) -> list[Array]:
+    """`transposed_times` for the same rows under weights and under their squares."""
+    if isinstance(once, Levelled):
+        return _scattered(_levelled(once, table.dtype), table, 2)
+    return [transposed_times(rows, table) for rows in (once, twice)]
 
 
 def weigh_stored(values: sparse.csr_array, variance: Array, sigma2: Array) -> tuple[Array, Array]:
     """With w = 1/(s² + σ²): wx and w²x for each stored entry, and Σ_i wx² and Σ_i w²x² for each column."""
-    x, variance, sigma2 = (_plain(part, sigma2.dtype) for part in (values.data, variance, sigma2))
+    _, columns, x = _parts(values, sigma2.dtype)
     weighed, totals = np.empty((2, len(x)), x.dtype), np.zeros((values.shape[1], 2))
-    _weigh(_columns(values), x, variance, sigma2, weighed, totals)
+    _weigh(columns, x, _plain(variance, x.dtype), _plain(sigma2, x.dtype), weighed, totals)
     return weighed, totals.T
 
 
@@ -46,46 +71,92 @@ def _plain(array: Array, dtype: Any) -> Array:
     return np.require(array, dtype, ["C", "W"])
 
 
-def _columns(rows: sparse.csr_array) -> Array:
-    return _plain(rows.indices, np.int32).view(np.uint32)
+def _parts(rows: sparse.csr_array, dtype: Any) -> tuple[Array, Array, Array]:
+    return (
+        _plain(rows.indptr, np.int64),
+        _plain(rows.indices, np.int32).view(np.uint32),
+        _plain(rows.data, dtype),
+    )
 
 
-def _by_strips(product: Any, rows: sparse.csr_array, table: Array, height: int) -> Array:
-    strips = in_strips(table, _LANES, table.dtype)
-    result = aligned(len(strips), height, _LANES, dtype=table.dtype)
-    product(_plain(rows.indptr, np.int64), _columns(rows), _plain(rows.data, table.dtype), strips, result)
-    return from_strips(result, table.shape[1])
+def _levelled(rows: sparse.csr_array | Levelled, dtype: Any) -> Levelled:
+    """Plain rows are one level, with weights of 1."""
+    if isinstance(rows, Levelled):
+        return rows._replace(weights=_plain(rows.weights, dtype))
+    height, width = rows.shape
+    return Levelled(rows, np.arange(height), np.array([0, height]), np.ones((1, width), dtype))
+
+
+def _scattered(rows: Levelled, table: Array, powers: int) -> list[Array]:
+    (matrix, *levels), tables = rows, in_strips(table, _LANES, table.dtype)
+    results = aligned(powers, len(tables), matrix.shape[1], _LANES, dtype=table.dtype)
+    _scatter(
+        _parts(matrix, table.dtype), *levels, tables, aligned(*results.shape[2:], dtype=table.dtype), results
+    )
+    return [from_strips(result, table.shape[1]) for result in results]
 
 
 @helper
-def _term(columns: Array, values: Array, table: Array, at: int) -> Any:
+def _term(matrix: tuple[Array, ...], table: Array, at: int) -> Any:
+    _, columns, values = matrix
     return values[np.uint64(at)] * load(table, columns[np.uint64(at)] * _LANES, _LANES)
 
 
 @kernel
-def _gather(offsets: Array, columns: Array, values: Array, tables: Array, results: Array) -> None:
-    """Three terms in four are added among themselves, and need not wait for the running sum."""
+def _gather(
+    matrix: tuple[Array, ...],
+    order: Array,
+    bounds: Array,
+    weights: Array,
+    tables: Array,
+    scaled: Array,
+    results: Array,
+) -> None:
+    """Weigh the table for each level. Terms are added in fours, so that most need not wait for the total."""
     for strip in range(len(tables)):
-        table = tables[strip]
-        for row in range(len(offsets) - 1):
-            first, last, total = offsets[row], offsets[row + 1], zeros(table, _LANES)
-            for at in range(first, last - 3, 4):
-                some = _term(columns, values, table, at) + _term(columns, values, table, at + 1)
-                total += some + _term(columns, values, table, at + 2) + _term(columns, values, table, at + 3)
-            for at in range(last - (last - first) % 4, last):
-                total += _term(columns, values, table, at)
-            store(results[strip], row * _LANES, total)
+        for level in range(len(weights)):
+            for column in range(len(scaled)):
+                store(
+                    scaled,
+                    column * _LANES,
+                    weights[level, column] * load(tables[strip], column * _LANES, _LANES),
+                )
+            for row in order[bounds[level] : bounds[level + 1]]:
+                first, last, total = matrix[0][row], matrix[0][row + 1], zeros(scaled, _LANES)
+                for at in range(first, last - 3, 4):
+                    some = _term(matrix, scaled, at) + _term(matrix, scaled, at + 1)
+                    total += some + _term(matrix, scaled, at + 2) + _term(matrix, scaled, at + 3)
+                for at in range(last - (last - first) % 4, last):
+                    total += _term(matrix, scaled, at)
+                store(results[strip], row * _LANES, total)
 
 
 @kernel
-def _scatter(offsets: Array, columns: Array, values: Array, tables: Array, results: Array) -> None:
+def _scatter(
+    matrix: tuple[Array, ...],
+    order: Array,
+    bounds: Array,
+    weights: Array,
+    tables: Array,
+    sums: Array,
+    results: Array,
+) -> None:
+    """Add up each level without its weights, then add that to each of `results` under one more power of them."""
+    offsets, columns, values = matrix
     for strip in range(len(tables)):
-        result = results[strip]
-        for row in range(len(offsets) - 1):
-            own = load(tables[strip], row * _LANES, _LANES)
-            for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-                to = columns[at] * _LANES
-                store(result, to, load(result, to, _LANES) + values[at] * own)
+        for level in range(len(weights)):
+            for row in order[bounds[level] : bounds[level + 1]]:
+                own = load(tables[strip], row * _LANES, _LANES)
+                for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+                    to = columns[at] * _LANES
+                    store(sums, to, load(sums, to, _LANES) + values[at] * own)
+            for column in range(len(sums)):
+                to = column * _LANES
+                added = load(sums, to, _LANES)
+                store(sums, to, zeros(sums, _LANES))
+                for power in range(len(results)):
+                    added, result = added * weights[level, column], results[power, strip]
+                    store(result, to, load(result, to, _LANES) + added)
 
 
 @kernel

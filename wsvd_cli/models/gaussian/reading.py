@@ -7,7 +7,7 @@ from scipy import sparse
 
 from wsvd_cli.engine.source import Array, Rows, dense
 from wsvd_cli.models.gaussian import counts
-from wsvd_cli.models.gaussian.block import Background, Block, stored_values, with_data
+from wsvd_cli.models.gaussian.block import Background, Block, CountBlock, stored_values, with_data
 
 _SCATTERED_BELOW = 0.08  # the share of entries observed under which sparse products beat BLAS
 _FULL_ABOVE = 0.25  # the share of entries stored over which sparse standard errors are made dense
@@ -128,9 +128,9 @@ class Reading:
         used = np.ones(values.shape[0], bool) if sizes is None else sizes > 0
         values = with_data(values, values.data.astype(self.dtype, copy=False))
         if self.poisson is not None and sizes is not None:
-            values, level = values[used], counts.level(sizes[used])
-            variance = self.poisson[np.repeat(level, np.diff(values.indptr)), values.indices]
-            return Block(used, values, level, True, None, variance.astype(self.dtype))
+            return CountBlock.of(
+                used, values if used.all() else values[used], counts.level(sizes[used]), self.poisson
+            )
         own = with_data(values, np.where(np.isnan(values.data), np.inf, 0)).copy()
         own.eliminate_zeros()
         if errors is not None:
