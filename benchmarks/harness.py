@@ -49,7 +49,7 @@ def simulated(folder: Path, name: str, simulation: Simulation) -> Path:
 
 
 def atlas(folder: Path, cells: int) -> Path:
-    """20,000 genes and about 700 non-zeros a cell, sorted by sample. The last 0.1% are a type of their own."""
+    """20,000 genes and about 700 non-zeros a cell, sorted by sample. The last 0.1% are a rare type."""
     return simulated(folder, f"atlas{cells}", Simulation(cells, 20_000, sorted_by_sample=True, rare=0.001))
 
 

@@ -39,7 +39,8 @@ def simulated_file(name: str, folder: Path, cells: int, genes: int) -> Path:
 
 
 def read_with_wsvd(path: Path, threads: int) -> Any:
-    from wsvd_cli.io.reading import ReadOptions, open_dataset
+    from wsvd_cli.io.options import ReadOptions
+    from wsvd_cli.io.reading import open_dataset
 
     with open_dataset(path, ReadOptions(), memory=2**40, scratch=path.parent, threads=threads) as dataset:
         dataset.labels("obs"), dataset.labels("var")

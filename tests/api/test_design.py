@@ -39,8 +39,8 @@ def columns():
 
 def test_columns_become_terms(columns):
     design, levels = design_of(columns, batch="sample", covariate=("age", "phase"), size_factors="mito")
-    assert design.covariate_names == ["age", "phase=G2", "phase=S"]
-    np.testing.assert_array_equal(design.covariates[:, 2], columns["phase"] == "S")
+    terms = [columns["age"], columns["phase"] == "G2", columns["phase"] == "S"]
+    np.testing.assert_array_equal(design.covariates.T, terms)
     np.testing.assert_array_equal(design.batch_levels[design.batch], columns["sample"].astype(str))
     np.testing.assert_array_equal(design.size_factors, columns["mito"])
     assert list(levels["1"]) == ["G1", "G2", "S"]
@@ -76,7 +76,7 @@ def test_a_missing_value_names_the_cell(name, columns):
 def test_levels_and_size_factors_of_empty_cells_do_not_count():
     columns = {"kind": pd.Categorical(list("abbcc"), list("abcd")), "size": [0, 1, 2, 3, 4]}
     design, _ = design_of(columns, np.arange(5) > 0, covariate=("kind",), size_factors="size")
-    assert design.covariate_names == ["kind=c"]
+    assert design.covariates[1:].tolist() == [[0], [0], [1], [1]]
 
 
 def test_new_cells_are_encoded_as_the_fit_was():

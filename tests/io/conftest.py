@@ -4,7 +4,8 @@ import pytest
 
 from tests.io.files import Read, dense
 from wsvd_cli.io import assembly, matrix_market, table_lines
-from wsvd_cli.io.reading import ReadOptions, open_dataset
+from wsvd_cli.io.options import ReadOptions
+from wsvd_cli.io.reading import open_dataset
 
 
 @pytest.fixture

@@ -19,8 +19,8 @@ from tests.io.files import CELLS, COUNTS, GENES, dense
 from wsvd_cli.errors import DataError
 from wsvd_cli.io import elements
 from wsvd_cli.io.dataset import Annotations, LayerStream
+from wsvd_cli.io.inflating import read_span
 from wsvd_cli.io.memory import MemoryDataset
-from wsvd_cli.io.store import read_span
 
 OBS = pd.DataFrame(
     {

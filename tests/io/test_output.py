@@ -18,9 +18,10 @@ from tests.io import files
 from tests.io.files import CELLS, COUNTS
 from wsvd_cli.errors import UsageError, WsvdError
 from wsvd_cli.io import elements
+from wsvd_cli.io.atomic import atomic, check_output
 from wsvd_cli.io.dataset import Annotations, LayerStream
 from wsvd_cli.io.memory import MemoryDataset
-from wsvd_cli.io.output import atomic, check_output, write_h5ad, write_table
+from wsvd_cli.io.output import write_h5ad, write_table
 
 SCORES = COUNTS[:, :3]
 PLAIN = {"anndata", "dict", "dataframe", "array", "string-array", "string", "numeric-scalar", "categorical"}

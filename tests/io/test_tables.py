@@ -2,6 +2,7 @@ import csv
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -162,7 +163,19 @@ def test_some_genes_of_a_table(tmp_path, opened, read):
 
 
 def test_labels_are_not_formulas_in_a_spreadsheet(tmp_path):
-    write_csv(tmp_path / "a.csv", ["", "=A1"], ["+x", "@y", " =1", "-2", "a;=1"], -np.ones(5))
+    write_csv(tmp_path / "a.csv", ["", "=A1"], ["+x", "@y", " =1", "-2", "a;=1"], -np.ones((5, 1)))
     rows = list(csv.reader((tmp_path / "a.csv").read_text().splitlines()))
     assert rows[0] == ["", "'=A1"]
     assert rows[1:] == [[name, "-1.0"] for name in ("'+x", "'@y", "' =1", "-2", "a;=1")]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv.gz"])
+def test_written_numbers_read_back_exactly_at_any_magnitude(tmp_path, dtype, name):
+    values = np.frombuffer(np.random.default_rng(0).bytes(8000), dtype).reshape(10, -1).T.copy(order="F")
+    values[0, :5] = np.nan, np.inf, -np.inf, 0, 0.1
+    write_csv(tmp_path / name, ["id", *"abcdefghij"], range(len(values)), values)
+    separator = "\t" if "tsv" in name else ","
+    found = pd.read_csv(tmp_path / name, sep=separator, index_col=0, dtype=str, keep_default_na=False)
+    assert found.iloc[0, :5].tolist() == ["", "inf", "-inf", "0.0", "0.1"]
+    np.testing.assert_array_equal(found.replace("", "nan").to_numpy(float).astype(dtype), values)

@@ -24,7 +24,7 @@ def build_design(
     about to be fitted, and is checked for confounding among the cells that have counts.
     """
     batch = _batches(dataset, settings.batch) if settings.batch else None
-    terms: dict[str, Array] = {}
+    terms: list[Array] = []
     owners: list[str] = []
     levels: dict[str, Array] = {}
     for position, name in enumerate(settings.covariate):
@@ -36,9 +36,9 @@ def build_design(
         if isinstance(column, Categories):
             levels[str(position)] = column.levels
         added = _terms(name, column, MAX_COVARIATE_TERMS - len(terms))
-        terms |= added
+        terms += added
         owners += [name] * len(added)
-    covariates = np.stack(list(terms.values()), axis=1, dtype=np.float64) if terms else None
+    covariates = np.stack(terms, axis=1, dtype=np.float64) if terms else None
     if fitted_levels is None:
         _check_identifiable(settings.batch, batch, owners, covariates, has_counts)
     design = Design(
@@ -46,7 +46,6 @@ def build_design(
         if settings.size_factors
         else None,
         covariates=covariates,
-        covariate_names=list(terms),
         **({"batch": batch.codes, "batch_levels": batch.levels} if batch else {}),
     )
     return design, levels
@@ -122,7 +121,7 @@ def _as_fitted(dataset: Dataset, name: str, column: Array | Categories, levels: 
     return Categories(codes, np.asarray(levels, str))
 
 
-def _terms(name: str, column: Array | Categories, room: int) -> dict[str, Array]:
+def _terms(name: str, column: Array | Categories, room: int) -> list[Array]:
     """A numeric covariate itself, or an indicator for each level after the first."""
     count = len(column.levels) - 1 if isinstance(column, Categories) else 1
     if count > room:
@@ -133,8 +132,8 @@ def _terms(name: str, column: Array | Categories, room: int) -> dict[str, Array]
     if count < 1:
         raise _constant(name)
     if not isinstance(column, Categories):
-        return {name: column}
-    return {f"{name}={level}": column.codes == code for code, level in enumerate(column.levels) if code}
+        return [column]
+    return [column.codes == code for code in range(1, count + 1)]
 
 
 def _constant(name: str) -> DataError:

@@ -1,19 +1,15 @@
 """Fit one of the three models to a data set. A model is imported only when it is used, to start sooner."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, fields
-from pathlib import Path
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TypeVar, cast
-
-import numpy as np
 
 from wsvd_cli.api.job import Job
 from wsvd_cli.api.matrix import Matrix, expression_genes, open_matrix, require_counts
+from wsvd_cli.api.predicting import Fitted, check_not_input, prediction_dtype, reserve_dense
 from wsvd_cli.api.slots import Slots, check_key, fit_values
 from wsvd_cli.api.standard_errors import open_standard_errors
-from wsvd_cli.engine.source import Array, RowSource
-from wsvd_cli.engine.sweep import Runner
-from wsvd_cli.errors import UsageError
+from wsvd_cli.api.stored import storable
+from wsvd_cli.engine.source import Array
 from wsvd_cli.events import log, note
 from wsvd_cli.io.dataset import Annotations, LayerStream, Slot
 from wsvd_cli.models.result import Fit
@@ -32,8 +28,6 @@ from wsvd_cli.settings.resolve import setting_names
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
-    from wsvd_cli.models.counts import Design
-
 MODEL_SETTINGS: dict[str, list[str]] = {
     model: [name for name in setting_names(group) if name == "layer" or name not in setting_names(Annotating)]
     for model, group in (("poisson", CountModel), ("wsvd", WeightedModel), ("ppca", GaussianModel))
@@ -41,32 +35,6 @@ MODEL_SETTINGS: dict[str, list[str]] = {
 """The settings that shape each model's fit, and are stored with it."""
 
 Options = TypeVar("Options", bound="DataclassInstance")
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """A fit beside the data that it describes: all that predictions need."""
-
-    fit: Fit
-    matrix: Matrix
-    design: "Design | None" = None
-    errors: RowSource | None = None
-
-    def predict(
-        self,
-        runner: Runner,
-        kind: str,
-        genes: Array | None = None,
-        log_normalize: bool = False,
-        sd: bool = False,
-    ) -> Iterator[dict[str, Array]]:
-        """Runs of rows, as {"value": ..., "sd": ...}."""
-        from wsvd_cli.models import counts, gaussian
-
-        source = self.matrix.source
-        if self.design is not None:
-            return counts.impute(runner, source, self.design, self.fit, genes, kind, log_normalize, sd)
-        return gaussian.impute(runner, source, self.fit, genes, kind, sd, self.errors)
 
 
 def poisson_fit(job: Job, settings: PoissonFit) -> Annotations:
@@ -95,42 +63,6 @@ def fit_model(job: Job, matrix: Matrix, settings: Fitting, model: str) -> tuple[
         fitted = _fit_gaussian(job, matrix, settings, model)
     _summarise(fitted.fit)
     return fitted, fit_values(job.dataset, fitted.fit, settings.key_added, provenance)
-
-
-def storable(settings: Annotating, names: list[str]) -> dict[str, Any]:
-    """Settings as uns can hold them: no None, tuples or paths."""
-    stored: dict[str, Any] = {}
-    for name in names:
-        match getattr(settings, name):
-            case None | ():
-                pass
-            case bool() | int() | float() | str() as value:
-                stored[name] = value
-            case tuple() as value:
-                stored[name] = np.array(value, object)
-            case value:
-                stored[name] = str(value) if isinstance(value, Path) else "an AnnData"
-    return stored
-
-
-def prediction_dtype(matrix: Matrix, model: str) -> np.dtype[Any]:
-    """Single precision, except where that would round the observed values."""
-    single = model == "poisson" or matrix.source.read(0, 1).dtype == np.float32
-    return np.dtype(np.float32 if single else np.float64)
-
-
-def check_not_input(settings: Annotating, layers: Collection[str]) -> None:
-    """Refuse to write over the matrix that is being read."""
-    if settings.layer in layers:
-        raise UsageError(f"Layer {settings.layer!r} is the input. Write elsewhere with --key-added.")
-
-
-def reserve_dense(job: Job, what: str, n_genes: int, bytes_per_entry: int) -> None:
-    """State the size of a dense result, and check that it has room."""
-    n_cells = job.dataset.shape[0]
-    size = n_cells * n_genes * bytes_per_entry
-    log.info(f"{what} take about {size / 1e6:,.1f} MB: {n_cells:,} cells × {n_genes:,} genes.")
-    job.reserve(size)
 
 
 def _fit_task(job: Job, settings: PoissonFit | WeightedFit | Ppca, model: str) -> Annotations:

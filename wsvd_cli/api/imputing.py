@@ -10,20 +10,13 @@ from scipy import sparse
 
 from wsvd_cli.api import slots
 from wsvd_cli.api.design import build_design
-from wsvd_cli.api.fitting import (
-    MODEL_SETTINGS,
-    Fitted,
-    check_not_input,
-    fit_model,
-    prediction_dtype,
-    reserve_dense,
-    storable,
-)
+from wsvd_cli.api.fitting import MODEL_SETTINGS, fit_model
 from wsvd_cli.api.job import Job
 from wsvd_cli.api.matching import find_genes
 from wsvd_cli.api.matrix import Matrix, open_matrix, require_counts, where_counts_are
+from wsvd_cli.api.predicting import Fitted, check_not_input, prediction_dtype, reserve_dense
 from wsvd_cli.api.standard_errors import open_standard_errors
-from wsvd_cli.api.stored import inherit, stored_value
+from wsvd_cli.api.stored import inherit, storable, stored_value
 from wsvd_cli.engine.source import Array
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log, stage

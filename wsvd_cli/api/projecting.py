@@ -7,12 +7,11 @@ import numpy as np
 
 from wsvd_cli.api import slots
 from wsvd_cli.api.design import build_design
-from wsvd_cli.api.fitting import storable
 from wsvd_cli.api.job import Job
 from wsvd_cli.api.matching import match_genes
 from wsvd_cli.api.matrix import Matrix, open_matrix, require_counts
 from wsvd_cli.api.standard_errors import open_standard_errors
-from wsvd_cli.api.stored import inherit, stored_value
+from wsvd_cli.api.stored import inherit, storable, stored_value
 from wsvd_cli.engine.source import Array
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log, stage

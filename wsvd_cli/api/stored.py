@@ -1,12 +1,31 @@
-"""Use a stored fit on data again, with the columns and layers that it was fitted with."""
+"""A fit's settings, as they are stored with it and taken up again by later commands."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
-from wsvd_cli.settings.commands import Impute, Project
+import numpy as np
+
+from wsvd_cli.settings.commands import Annotating, Impute, Project
 from wsvd_cli.settings.resolve import amended
 
 Settings = TypeVar("Settings", Impute, Project)
+
+
+def storable(settings: Annotating, names: list[str]) -> dict[str, Any]:
+    """Settings as uns can hold them: no None, tuples or paths."""
+    stored: dict[str, Any] = {}
+    for name in names:
+        match getattr(settings, name):
+            case None | ():
+                pass
+            case bool() | int() | float() | str() as value:
+                stored[name] = value
+            case tuple() as value:
+                stored[name] = np.array(value, object)
+            case value:
+                stored[name] = str(value) if isinstance(value, Path) else "an AnnData"
+    return stored
 
 
 def inherit(settings: Settings, params: Mapping[str, Any], names: Iterable[str]) -> Settings:

@@ -13,7 +13,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _njit: Any = numba.njit  # its type stubs leave out the wrapper options
 
-# Enough freedom to vectorise sums, while NaN and infinity keep their meaning.
+# Enough freedom to vectorise sums, while NaN and infinity keep their meaning. Without numba's runtime,
+# a kernel cannot allocate, but it is spared counting the references to its arrays.
 _OPTIONS: dict[str, Any] = {
     "_nrt": False,
     "error_model": "numpy",

@@ -165,7 +165,7 @@ def _in_every_lane(builder: Any, value: Any, kind: Lanes) -> Any:
 
 
 def _hidden(builder: Any, value: Any) -> Any:
-    """A number, passed through empty assembly. If it is seen to be constant, a loop reloads it at each turn."""
+    """A number, passed through empty assembly. If seen to be constant, it is reloaded all through a loop."""
     bits = builder.bitcast(value, cgutils.int32_t)
     call = builder.asm(ir.FunctionType(bits.type, [bits.type]), "", "=r,0", [bits], side_effect=False)
     call.attributes.update(["readnone", "nounwind"])

@@ -1,5 +1,6 @@
 """Matrices that hand out runs of rows, and how they are cut into blocks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Protocol, TypeAlias
@@ -12,6 +13,7 @@ Rows: TypeAlias = Array | sparse.csr_array
 
 _BLOCK_ROWS = 4096
 _BLOCK_ENTRIES = 2**23
+RUN_ENTRIES = 2**20
 
 
 class RowSource(Protocol):
@@ -117,3 +119,14 @@ def block_spans(source: RowSource) -> list[tuple[int, int]]:
         count = -(-needed // 8) * 8
     count = max(1, min(count, n_rows))
     return list(pairwise(n_rows * block // count for block in range(count + 1)))
+
+
+def row_runs(sources: Sequence[RowSource], width: int) -> list[slice]:
+    """Cut the rows finely enough for each run to be read, and to make a dense result `width` wide.
+
+    Neither takes much over `RUN_ENTRIES`, unless one row does.
+    """
+    n_rows = sources[0].shape[0]
+    widest = max(width, sum(source.stored for source in sources) // n_rows, RUN_ENTRIES // _BLOCK_ROWS)
+    step = max(1, RUN_ENTRIES // widest)
+    return [slice(top, min(top + step, n_rows)) for top in range(0, n_rows, step)]

@@ -4,9 +4,8 @@ import ctypes
 import math
 import sys
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ import psutil
 import scipy.linalg  # noqa: F401  (loads scipy's BLAS, so that the thread limit reaches it)
 from threadpoolctl import ThreadpoolController
 
+from wsvd_cli.engine.pool import in_order
 from wsvd_cli.engine.resources import MATRIX_SHARE
 from wsvd_cli.engine.source import RowSource
 from wsvd_cli.engine.spool import Spool
@@ -73,20 +73,7 @@ class ThreadRunner(Runner):
         self._stack.close()
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-        if self._window == 1:
-            yield from map(function, items)
-            return
-        running: deque[Future[Any]] = deque()
-        try:
-            for item in items:
-                running.append(self._pool.submit(function, item))
-                if len(running) >= self._window:
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
-        finally:
-            for future in running:
-                future.cancel()
+        return in_order(self._pool, function, items, self._window)
 
     def require(self, held: int, per_thread: int = 0) -> None:
         self._held, self._per_thread = held, per_thread

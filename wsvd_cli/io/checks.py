@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from wsvd_cli.engine.pool import threaded
 from wsvd_cli.engine.source import Array, MemorySource
 from wsvd_cli.errors import DataError
-from wsvd_cli.io.workspace import threaded
 
 MAX_CELLS = 500_000_000
 MAX_GENES = 50_000_000

@@ -1,56 +1,54 @@
 """Labelled tables of numbers, written as CSV."""
 
-import gzip
-import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
+import orjson
+from isal.igzip import IGzipFile
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.io.atomic import atomic
 
 _FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n#]|^\s|\s$')
 
 
-def write_csv(path: Path, header: Sequence[str], labels: Iterable[object], values: Array) -> None:
-    """Write a row for each label. `header` names the column of labels, then each column of `values`."""
-    write_rows(path, header, labels, np.asarray(values).reshape(len(values), len(header) - 1))
+def write_csv(path: Path, header: Iterable[str], labels: Iterable[object], rows: Iterable[Array]) -> None:
+    """Write a row for each label. `header` names the column of labels, then each column of numbers.
 
-
-def write_rows(path: Path, header: Iterable[str], labels: Iterable[object], rows: Iterable[Array]) -> None:
-    """`write_csv` for rows that arrive one by one. A name ending in .tsv gets tabs, and in .gz gzip.
-
-    Numbers have the fewest digits that read back exactly, and a missing one is an empty field.
+    A name ending in .tsv gets tabs, and in .gz gzip. Numbers have the fewest digits that read back exactly,
+    and a missing one is an empty field.
     """
     name = path.name.lower()
-    separator = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
-    with atomic(path) as temporary, _open_text(temporary, name.endswith(".gz")) as file:
-        file.write(separator.join(map(_text_field, header)) + "\n")
+    separator = b"\t" if name.removesuffix(".gz").endswith(".tsv") else b","
+    with atomic(path) as temporary, _open(temporary, name.endswith(".gz")) as file:
+        file.write(separator.join(map(_text_field, header)) + b"\n")
         for label, row in zip(labels, rows, strict=True):
-            file.write(separator.join([_text_field(label), *_number_fields(row)]) + "\n")
+            file.write(_text_field(label) + separator + _numbers(row).replace(b",", separator) + b"\n")
 
 
 @contextmanager
-def _open_text(path: Path, compressed: bool) -> Iterator[TextIO]:
-    with path.open("wb") as file:
-        stream: Any = gzip.GzipFile("", "wb", 1, file, mtime=0) if compressed else file  # no name, no date
-        with io.TextIOWrapper(stream, encoding="utf-8", newline="") as text:
-            yield text
+def _open(path: Path, compressed: bool) -> Iterator[Any]:
+    with path.open("wb") as file, IGzipFile("", "wb", 1, file, mtime=0) if compressed else file as stream:
+        yield stream  # gzip's header gets no name and no date
 
 
-def _text_field(label: object) -> str:
+def _text_field(label: object) -> bytes:
     """A label that a spreadsheet would run as a formula gets an apostrophe in front."""
     text = f"'{label}" if _FORMULA.match(str(label)) else str(label)
-    return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n#]|^\s|\s$', text) else text
+    return ('"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text).encode()
 
 
-def _number_fields(row: Array) -> list[str]:
-    fields = list(map(repr, row.tolist())) if row.dtype == np.float64 else row.astype(str).tolist()
-    if row.dtype.kind == "f":
-        for column in np.flatnonzero(np.isnan(row)):
-            fields[column] = ""
-    return fields
+def _numbers(row: Array) -> bytes:
+    """The numbers between commas, as in JSON, which has null for all that are not finite."""
+    text = orjson.dumps(np.ascontiguousarray(row), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+    if b"null" not in text:
+        return text
+    fields = text.split(b",")
+    for column in np.flatnonzero(~np.isfinite(row)):
+        fields[column] = b"" if np.isnan(row[column]) else str(row[column]).encode()
+    return b",".join(fields)

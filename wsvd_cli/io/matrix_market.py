@@ -7,6 +7,7 @@ from typing import IO
 
 import numpy as np
 
+from wsvd_cli.engine.pool import threaded
 from wsvd_cli.engine.source import Array
 from wsvd_cli.errors import DataError
 from wsvd_cli.io.assembly import compact
@@ -14,7 +15,6 @@ from wsvd_cli.io.checks import MAX_CELLS
 from wsvd_cli.io.failures import quoted
 from wsvd_cli.io.scanner import BadLine, line_of_row, parse_numbers
 from wsvd_cli.io.text import WHITESPACE, File
-from wsvd_cli.io.workspace import threaded
 
 CHUNK_BYTES = 2**20
 _LINE_CONTENT = {1: "one value", 2: "a row and a column", 3: "a row, a column and a value"}

@@ -1,4 +1,4 @@
-"""What a reader is told: how to take the file, and what it may use."""
+"""What a reader is told about how to take the file."""
 
 from dataclasses import dataclass
 from pathlib import Path

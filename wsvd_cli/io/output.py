@@ -11,13 +11,11 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.io import elements
-from wsvd_cli.io.atomic import atomic, check_output
+from wsvd_cli.io.atomic import atomic
 from wsvd_cli.io.copying import make_strings_plain
 from wsvd_cli.io.dataset import Annotations, Dataset, LayerStream
-from wsvd_cli.io.export import write_rows
+from wsvd_cli.io.export import write_csv
 from wsvd_cli.io.store import open_for_writing
-
-__all__ = ["atomic", "check_output", "write_h5ad", "write_table"]
 
 BAND_ENTRIES = 2**22
 
@@ -39,10 +37,10 @@ def write_table(dataset: Dataset, chunks: Iterable[Array], path: Path, genes: Ar
     cell_names, gene_names = dataset.labels("obs"), dataset.labels("var")
     gene_names = gene_names if genes is None else gene_names[genes]
     if dataset.cells_in == "rows":
-        write_rows(path, [dataset.corner, *gene_names], cell_names, chain.from_iterable(chunks))
+        write_csv(path, [dataset.corner, *gene_names], cell_names, chain.from_iterable(chunks))
     else:
         rows = _transposed(chunks, (len(cell_names), len(gene_names)), path.parent)
-        write_rows(path, [dataset.corner, *cell_names], gene_names, rows)
+        write_csv(path, [dataset.corner, *cell_names], gene_names, rows)
 
 
 def _set(group: h5py.Group, key: str, value: Any, is_frame: bool) -> None:

@@ -21,8 +21,6 @@ from wsvd_cli.io.tenx import matrix_groups, read_tenx
 from wsvd_cli.io.text import plain_name
 from wsvd_cli.io.workspace import Workspace
 
-__all__ = ["ReadOptions", "open_dataset"]
-
 _HDF5_SUFFIXES = (".h5ad", ".h5", ".hdf5")
 _ZARR_MARKERS = ("zarr.json", ".zgroup")
 _UNSUPPORTED = {

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from wsvd_cli.engine.pool import threaded
 from wsvd_cli.engine.source import MemorySource, RowSource
 from wsvd_cli.errors import DataError
 from wsvd_cli.events import log
@@ -21,7 +22,7 @@ from wsvd_cli.io.table_batch import parse_batch
 from wsvd_cli.io.table_layout import Layout, find_layout, take_head
 from wsvd_cli.io.table_lines import batches, read_lines
 from wsvd_cli.io.text import open_text
-from wsvd_cli.io.workspace import Workspace, threaded
+from wsvd_cli.io.workspace import Workspace
 
 _ENOUGH_COUNTS = 10**6  # to call it a count table without reading the rest
 _TOTALS = ("total", "totals", "sum", "grandtotal")

@@ -13,8 +13,8 @@ from wsvd_cli.api import slots
 from wsvd_cli.engine.source import Array
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log, stage
+from wsvd_cli.io.atomic import atomic
 from wsvd_cli.io.dataset import Categories, Dataset
-from wsvd_cli.io.output import atomic
 from wsvd_cli.models.result import Fit
 from wsvd_cli.report import evidence, plots
 from wsvd_cli.report.evidence import Column, Depth
@@ -53,6 +53,23 @@ def _content(dataset: Dataset, color: str | None, key: str | None) -> dict[str, 
     fit, params = slots.load_fit(dataset, key), slots.load_record(dataset, key)["params"]
     if not fit.cells_used.any():
         raise DataError(f"None of the cells in {dataset.name} was fitted, so there is nothing to report.")
+    explains = "deviance" if fit.model == "poisson" else "variance"
+    return {
+        **_about_cells(dataset, fit, params, color),
+        "name": Path(dataset.name).name,
+        "model": _MODELS[fit.model],
+        "version": __version__,
+        "fit": fit,
+        "explains": explains,
+        "params": {name: ", ".join(map(str, np.ravel(value))) for name, value in params.items()},
+        "checks": [*_traces(fit), _explained(fit, explains), _dispersion(fit)],
+        "top_genes": _top_genes(fit.loadings, dataset.gene_symbols()),
+        "left_out": {reason: int(count) for reason, count in fit.state.get("left_out", {}).items() if count},
+    }
+
+
+def _about_cells(dataset: Dataset, fit: Fit, params: dict[str, Any], color: str | None) -> dict[str, Any]:
+    """The maps of the cells, and how their scores go with depth, batch and `color`."""
     batch = params.get("batch", "batch")
     columns = {batch: evidence.read_column(dataset, batch, True)} if batch in dataset.keys("obs") else {}
     if color is not None and color not in columns:
@@ -75,24 +92,14 @@ def _content(dataset: Dataset, color: str | None, key: str | None) -> dict[str, 
     else:
         drawn, colour, legend = checked, measures.get(color or ""), []
 
-    explains = "deviance" if fit.model == "poisson" else "variance"
     return {
-        "name": Path(dataset.name).name,
-        "model": _MODELS[fit.model],
-        "version": __version__,
-        "fit": fit,
-        "explains": explains,
-        "params": {name: ", ".join(map(str, np.ravel(value))) for name, value in params.items()},
         "cautions": _cautions({name: correlations.get(name) for name in (*measures, batch)}),
-        "checks": [*_traces(fit), _explained(fit, explains), _dispersion(fit)],
         "maps": _maps(fit.scores[drawn], colour),
         "color": color,
         "legend": legend,
         "drawn": len(drawn),
         "checked": len(checked),
         "correlations": correlations,
-        "top_genes": _top_genes(fit.loadings, dataset.gene_symbols()),
-        "left_out": {reason: int(count) for reason, count in fit.state.get("left_out", {}).items() if count},
     }
 
 

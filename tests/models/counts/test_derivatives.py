@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -49,3 +53,43 @@ def test_derivatives_match_finite_differences(poisson, n_batches):
         members = np.eye(n_batches)[batch].T
         assert_allclose(sums["batch_score"].values, members @ score, rtol=1e-3, atol=0.02)
         assert_allclose(sums["batch_weight"].values, members @ weight, rtol=1e-3)
+
+
+@pytest.mark.parametrize("sigma2", [POISSON, 1e-4, 0.5, 1e3])
+@pytest.mark.parametrize("level", [-9, -3, 3, 15, 33])
+@pytest.mark.parametrize("n_cells", [1, 17, 271])
+def test_the_likelihood_keeps_its_digits_at_any_mean_and_dispersion(sigma2, level, n_cells):
+    """Its sum of logarithms is taken from a product, which must neither overflow nor round to 1."""
+    rng = np.random.default_rng(1)
+    free, effects = (
+        rng.uniform(-1, 1, (n_cells, 1)).astype(np.float32),
+        rng.uniform(-1, 1, (GENES, 1)) + level,
+    )
+    y = rng.choice([0, 0, 1, 2.5, 7, 900], (n_cells, GENES))
+    alike = np.zeros(n_cells, int)
+    block = Block.prepare(y, alike, alike, np.empty((n_cells, 0)), position=np.arange(GENES), n_batches=1)
+    genes = Genes(effects, np.empty((GENES, 0)), np.empty((0, GENES)), np.full(GENES, sigma2))
+    group = rng.integers(3, size=n_cells)
+    sums = block.gene_derivatives(free, genes.tiled, groups=(group, 3))
+
+    mean = np.exp(free + effects.T)
+    fisher = mean / (1 + sigma2 * mean)
+    assert_allclose(sums["log_spread"], np.log1p(sigma2 * mean).sum(axis=0), rtol=1e-5)
+    assert_allclose(sums["fisher_weight"], fisher.sum(axis=0), rtol=1e-5)
+    assert_allclose(sums["count_term"], (y * np.log(fisher)).sum(), rtol=1e-6, atol=1e-7 * y.sum())
+    weight = fisher * (1 + sigma2 * y) / (1 + sigma2 * mean)
+    close = {"rtol": 1e-4, "atol": 1e-6 * fisher.sum(axis=0).max()}
+    assert_allclose(sums["group_weight"], np.eye(3)[group].T @ weight, **close)
+    assert_allclose(
+        block.cell_derivatives(free, genes.tiled, None)[1][:, 0],
+        weight.sum(axis=1),
+        1e-4,
+        1e-6 * fisher.sum(axis=1).max(),
+    )
+
+
+def test_the_kernels_serve_a_processor_with_only_the_narrowest_vectors(tmp_path):
+    plainest = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "pytest", __file__, "-k", "not processor", "-p", "no:cacheprovider"]
+    run = subprocess.run(command, env=os.environ | plainest, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout

@@ -30,7 +30,7 @@ def test_covariate_effects_are_found_in_the_covariates_own_units(runner):
     covariates = np.column_stack([rng.normal(1000, 50, 800), rng.random(800) < 0.3])
     effects = rng.normal(0, [0.01, 0.8], (200, 2))
     y, truth, *_ = planted(800, 200, SIZES, extra=(covariates - [1000, 0]) @ effects.T)
-    found = fit(runner, y, Design(covariates=covariates, covariate_names=["age", "treated"]))
+    found = fit(runner, y, Design(covariates=covariates))
     assert found.scores.shape[1] == 3
     assert explained(found.scores, covariates) < 0.02
     assert explained(truth, found.scores) > 0.93

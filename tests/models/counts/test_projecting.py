@@ -10,7 +10,7 @@ RNG = np.random.default_rng(1)
 DESIGNS = {
     "plain": PLAIN,
     "batches": batches(np.arange(400) % 3),
-    "covariates": Design(covariates=RNG.normal(5, 2, (400, 1)), covariate_names=["age"]),
+    "covariates": Design(covariates=RNG.normal(5, 2, (400, 1))),
     "size factors": Design(size_factors=RNG.lognormal(3, 0.2, 400)),
 }
 

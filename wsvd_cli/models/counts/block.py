@@ -36,8 +36,12 @@ class Genes:
         side = np.zeros((-(-n_genes // TILE) * TILE, n_known + self.factors.shape[1] + 1))
         side[:n_genes] = np.column_stack([self.effects, self.factors, np.ones(n_genes)])
         side[n_genes:, 0] = -100
-        parts = side.T / _LN2, self.batch_offsets / _LN2, self.sigma2[None]
-        return TiledGenes(*(in_strips(part, TILE) for part in parts), side[:, n_known:].astype(np.float32))
+        return TiledGenes(
+            by_tile=in_strips(side.T / _LN2, TILE),
+            batch_offsets=in_strips(self.batch_offsets / _LN2, TILE),
+            sigma2=in_strips(self.sigma2[None], TILE),
+            facing_free=side[:, n_known:].astype(np.float32),
+        )
 
 
 @dataclass(frozen=True)
@@ -110,9 +114,12 @@ class Block:
         basis, (group, n_groups) = facing[:, :0] if basis is None else basis, groups or (self.batch, 0)
         n_across, n_levels, _ = predictor.batch_offsets.shape
         sums = GeneSums(
-            *(aligned(n_across, side.shape[1], TILE) for side in (facing, basis)),
-            np.zeros((n_across, 3, TILE)),
-            *(aligned(n_across, rows, TILE) for rows in (n_levels, n_levels, n_groups)),
+            gradient=aligned(n_across, facing.shape[1], TILE),
+            curvature=aligned(n_across, basis.shape[1], TILE),
+            likelihood=np.zeros((n_across, 3, TILE)),
+            batch_score=aligned(n_across, n_levels, TILE),
+            batch_weight=aligned(n_across, n_levels, TILE),
+            group_weight=aligned(n_across, n_groups, TILE),
         )
         gene_pass(self.tiles, predictor, facing, basis, group.astype(np.int32), sums, aligned(WORKSPACE))
         n_genes, n_batches = self.tiles.n_genes, genes.batch_offsets.shape[1]

@@ -19,7 +19,6 @@ class Design:
     batch: Array | None = None  # indices into `batch_levels`
     batch_levels: Array = field(default_factory=lambda: np.array([], str))
     covariates: Array | None = None
-    covariate_names: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

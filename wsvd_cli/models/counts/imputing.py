@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wsvd_cli.engine.source import Array, Rows, RowSource, dense
+from wsvd_cli.engine.source import RUN_ENTRIES, Array, Rows, RowSource, dense, row_runs
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError
 from wsvd_cli.models.counts.block import Genes
@@ -19,7 +19,6 @@ from wsvd_cli.models.result import Fit
 from wsvd_cli.models.survey import survey
 
 TARGET_SUM = 10_000  # of a cell, before the logarithm
-_CHUNK_ENTRIES = 2**20
 
 
 def impute(
@@ -44,8 +43,7 @@ def impute(
     inputs = coding.inputs(design, np.ones(n_cells))
     if unseen := sorted(set(design.batch_levels) - set(coding.batch_levels)):
         raise DataError(f"The fit has no batch {str(unseen[0])!r}. Restore the batches' names, or fit again.")
-    step = max(1, _CHUNK_ENTRIES // n_columns)
-    runner.require(8 * free.size + 100 * len(genes) * (free.shape[1] + 16), 40 * step * n_columns)
+    runner.require(8 * free.size + 100 * len(genes) * (free.shape[1] + 16), 40 * max(RUN_ENTRIES, n_columns))
     unfitted = ~fit.genes_used[genes]
     if kind == "posterior" and not fit.state["supported_rank"]:
         totals = survey(runner, source, fit.per_gene["mean"] > 0).cell_total
@@ -54,7 +52,7 @@ def impute(
     predictor = _Predictor(source, inputs, free, fit, genes, side, kind == "posterior", log_normalize)
     if sd:
         predictor = replace(predictor, spread=_Spread.of(fit, side, loading_variance))
-    return runner.map(predictor, (slice(top, min(top + step, n_cells)) for top in range(0, n_cells, step)))
+    return runner.map(predictor, row_runs([source], len(genes)))
 
 
 def _gene_side(

@@ -5,11 +5,9 @@ and covariates regressed out. Rows and columns are scaled to variance 1, so that
 Marchenko-Pastur law and the rank can be read from the spectrum. The matrix is never formed.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import State, Sums
@@ -18,15 +16,11 @@ from wsvd_cli.models.counts.cells import Cells
 from wsvd_cli.models.counts.prior import Variational
 from wsvd_cli.models.counts.problem import Problem
 from wsvd_cli.models.counts.regression import regress
-from wsvd_cli.models.counts.tiles import LANES
+from wsvd_cli.models.counts.spectrum import count_above_noise, leading_eigenpairs, width_for
 from wsvd_cli.models.result import MAX_AUTO_RANK, MIN_AUTO_RANK
 
 _CLIP, _SIGMA2 = 4.0, 0.1  # standard deviations, under this much overdispersion
 _MOST_INFLATION = 10.0  # of a row's or column's Poisson weight, in scaling its variance up to 1
-_EXTRA_DIRECTIONS = 10
-_PLAIN_STEPS, _MAX_STEPS = 2, 12
-_RESIDUAL = 0.1  # of an eigenvector, over its eigenvalue's distance from the rest
-_EDGE_MARGIN = 3.0  # Tracy-Widom scales, which noise passes about once in 500 times
 
 
 @dataclass(frozen=True)
@@ -85,14 +79,14 @@ def spectral_start(problem: Problem, rank: int | None, seed: int) -> Start:
         return columns.scale * (sums["product"] - columns.crossed.T @ (columns.regression @ scaled))
 
     def wanted(values: Array) -> int:
-        supported, _ = _above_noise(values, n_free, n_genes)
+        supported, _ = count_above_noise(values, n_free, n_genes)
         return rank or min(max(supported, MIN_AUTO_RANK), MAX_AUTO_RANK, n_genes)
 
-    width = min(n_genes, _width(rank or MAX_AUTO_RANK))
+    width = min(n_genes, width_for(rank or MAX_AUTO_RANK))
     directions = np.random.default_rng(seed).normal(size=(n_genes, width))
     floor = max(n_free**0.5 - n_genes**0.5, 0) ** 2 * 0.7
-    values, axes = _leading_eigenpairs(multiply, directions, wanted, floor)
-    rank, (above_noise, noise) = wanted(values), _above_noise(values, n_free, n_genes)
+    values, axes = leading_eigenpairs(multiply, directions, wanted, floor)
+    rank, (above_noise, noise) = wanted(values), count_above_noise(values, n_free, n_genes)
     values, axes = np.maximum(values[:rank], 1e-6 * abs(values[0]) + 1e-12), axes[:, :rank]
 
     signal = np.maximum(values / n_genes - noise, 0.1) / (n_cells * weight.mean())
@@ -103,61 +97,6 @@ def spectral_start(problem: Problem, rank: int | None, seed: int) -> Start:
     to_scores = columns.scale * axes * (np.sqrt(n_cells / values) * (1 - np.diag(prior.score_covariance)))
     cells, _ = runner.sweep(blocks, _scores, (ratios, to_scores, columns.regression @ to_scores))
     return Start(factors, prior, cells, above_noise)
-
-
-def _leading_eigenpairs(
-    multiply: Callable[[Array], Array], directions: Array, wanted: Callable[[Array], int], floor: float
-) -> tuple[Array, Array]:
-    """Subspace iteration with a Chebyshev filter, until the `wanted` eigenvectors forget the seed.
-
-    The filter damps everything between `floor`, under the spectrum, and the least eigenvalue in hand.
-    """
-    directions = directions @ _orthonormaliser(directions)
-    before, ceiling = directions, 0.0
-    for step in range(_MAX_STEPS):
-        product = multiply(directions)
-        values, turn = (part[..., ::-1] for part in np.linalg.eigh(directions.T @ product))
-        if step >= _PLAIN_STEPS:
-            leading = turn[:, : wanted(values)]
-            squares = (
-                np.vecdot(leading.T @ (product.T @ product), leading.T) - values[: leading.shape[1]] ** 2
-            )
-            gaps = values[: leading.shape[1]] - max(values[-1], floor)
-            if step == _MAX_STEPS - 1 or (squares <= (_RESIDUAL * gaps) ** 2 + 1e-10 * values[0] ** 2).all():
-                break
-        if step == _PLAIN_STEPS:  # by now the rank is nearly known, and fewer directions may do
-            kept = turn[:, : _width(leading.shape[1] * 3 // 2)]
-            directions, product, values = directions @ kept, product @ kept, values[: kept.shape[1]]
-        if step <= _PLAIN_STEPS:
-            ceiling = max(values[-1], floor + 1e-4 * abs(values[0]) + 1e-30)
-        following = (product - (ceiling + floor) / 2 * directions) / ((ceiling - floor) / 2)
-        following = following if step <= _PLAIN_STEPS else 2 * following - before
-        basis = _orthonormaliser(following)
-        before, directions = directions @ basis, following @ basis
-    return values, directions @ turn
-
-
-def _width(rank: int) -> int:
-    """Some spare directions, filling whole vector registers."""
-    return -(-(rank + _EXTRA_DIRECTIONS) // LANES) * LANES
-
-
-def _orthonormaliser(columns: Array) -> Array:
-    gram = columns.T @ columns
-    root = np.linalg.cholesky(gram + (1e-13 * np.trace(gram) + 1e-30) * np.eye(len(gram)))
-    return solve_triangular(root, np.eye(len(gram)), lower=True).T
-
-
-def _above_noise(values: Array, n_cells: int, n_genes: int) -> tuple[int, float]:
-    """How many eigenvalues pass the Marchenko-Pastur edge, and the variance of what they leave."""
-    root = n_cells**0.5 + n_genes**0.5
-    edge, count = root**2 + _EDGE_MARGIN * root * (n_cells**-0.5 + n_genes**-0.5) ** (1 / 3), 0
-    for _ in range(10):
-        noise = max(n_cells * n_genes - values[:count].sum(), 0) / max(
-            (n_cells - count) * (n_genes - count), 1
-        )
-        count = int((values > noise * edge).sum())
-    return count, noise
 
 
 def _weigh(block: Block, _: None, shared: tuple[_Ratios, tuple[Array, Array] | None]) -> tuple[Array, Sums]:

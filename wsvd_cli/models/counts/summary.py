@@ -26,19 +26,14 @@ def summarise(solver: Solver, point: Point, trace: Trace, chosen: Selection, cod
     genes, moment = final.genes, final.sums["moment"]
     to_scores, axes, variance = principal_axes(moment / (problem.n_cells - 1), genes.factors)
     supported = report_support(problem, final, free[:, :-1])
-
-    drift = float((free[:, -1] - problem.inputs.offset).mean()) if solver.cell_intercept else 0.0
-    cell_intercept = np.log(np.maximum(chosen.cell_total, 0.01) / chosen.cell_total[chosen.cells].mean())
-    cell_intercept[chosen.cells] = free[:, -1] - drift if solver.cell_intercept else problem.inputs.offset
-    typical = _typical_offset(genes, problem)
-    gene_intercept = np.log(np.maximum(chosen.gene_total, 0.01) / np.exp(cell_intercept[chosen.cells]).sum())
-    gene_intercept[chosen.genes] = genes.effects[:, 0] + typical + drift
-
+    cell_intercept, gene_intercept, batch_offsets = _intercepts(solver, genes, free[:, -1], chosen)
     per_gene = {"mean": chosen.gene_total / problem.n_cells}
-    if len(genes.batch_offsets):
-        per_gene["batch_offsets"] = spread((genes.batch_offsets - typical).T.astype(np.float32), chosen.genes)
+    if len(batch_offsets):
+        per_gene["batch_offsets"] = spread(batch_offsets.T.astype(np.float32), chosen.genes)
     if genes.effects.shape[1] > 1:
         per_gene["covariate_effects"] = spread(genes.effects[:, 1:] / coding.covariate_scale, chosen.genes)
+    if not isinstance(final.prior, Ridge):
+        per_gene["prior_scale"] = spread(final.prior.gene_scale, chosen.genes)
     state = {
         "left_out": chosen.left_out,
         "supported_rank": supported,
@@ -47,7 +42,7 @@ def summarise(solver: Solver, point: Point, trace: Trace, chosen: Selection, cod
         "dispersion": final.dispersion.kind,
         "log_sigma2_centre": final.dispersion.centre,
         **coding.stored(),
-        **_stored_prior(final.prior, per_gene, chosen.genes),
+        **_stored_prior(final.prior),
     }
     return Fit(
         model="poisson",
@@ -66,6 +61,21 @@ def summarise(solver: Solver, point: Point, trace: Trace, chosen: Selection, cod
     )
 
 
+def _intercepts(solver: Solver, genes: Genes, offset: Array, chosen: Selection) -> tuple[Array, Array, Array]:
+    """Those of every cell and gene, and the batch offsets. What was left out gets its log total or mean.
+
+    The genes take up what the batches share, and any drift of the cells from their depths.
+    """
+    problem = solver.problem
+    drift = float((offset - problem.inputs.offset).mean()) if solver.cell_intercept else 0.0
+    of_cells = np.log(np.maximum(chosen.cell_total, 0.01) / chosen.cell_total[chosen.cells].mean())
+    of_cells[chosen.cells] = offset - drift if solver.cell_intercept else problem.inputs.offset
+    typical = _typical_offset(genes, problem)
+    of_genes = np.log(np.maximum(chosen.gene_total, 0.01) / np.exp(of_cells[chosen.cells]).sum())
+    of_genes[chosen.genes] = genes.effects[:, 0] + typical + drift
+    return of_cells, of_genes, genes.batch_offsets - typical
+
+
 def _typical_offset(genes: Genes, problem: Problem) -> Array | float:
     """What to move from the batch offsets to the intercept, so that their mean effect is none."""
     if not len(genes.batch_offsets):
@@ -74,10 +84,9 @@ def _typical_offset(genes: Genes, problem: Problem) -> Array | float:
     return logsumexp(genes.batch_offsets, axis=0, b=shares[:, None])
 
 
-def _stored_prior(prior: Prior, per_gene: dict[str, Array], used: Array) -> dict[str, Array | float]:
+def _stored_prior(prior: Prior) -> dict[str, Array | float]:
     if isinstance(prior, Ridge):
         return {"penalty": prior.strength, "cell_ridge": prior.cell_ridge}
-    per_gene["prior_scale"] = spread(prior.gene_scale, used)
     return {
         "cell_ridge": prior.cell_ridge,
         "factor_scale": prior.factor_scale,

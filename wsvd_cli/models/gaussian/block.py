@@ -96,6 +96,7 @@ class CountBlock(Block):
         return cls(used, values, level, True, None, variance[present], square, order=order, bounds=bounds)
 
     def weighed(self, sigma2: Array) -> "Weighed":
+        assert self.square is not None
         weights = 1 / (self.variance + sigma2)
         once, twice = (
             (Levelled(self.values, self.order, self.bounds, w), np.einsum("ij,ij->j", w, self.square))

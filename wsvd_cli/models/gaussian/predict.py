@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wsvd_cli.engine import cholesky
-from wsvd_cli.engine.source import Array, Rows, RowSource
+from wsvd_cli.engine.source import RUN_ENTRIES, Array, Rows, RowSource, row_runs
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log
@@ -17,8 +17,6 @@ from wsvd_cli.models.gaussian.reading import Reading
 from wsvd_cli.models.gaussian.stored import posterior_means, stored_genes, stored_reading
 from wsvd_cli.models.result import Fit, Projection, spread
 from wsvd_cli.models.survey import Survey
-
-_CHUNK_ENTRIES = 2**20
 
 
 def project(
@@ -64,7 +62,7 @@ def impute(
     "fitted" is the low-rank part everywhere. The arrays are float32 for float32 input, else float64.
     A gene left out of the fit keeps its gaps as NaN, and has fitted values of 0 with an sd of NaN.
     """
-    n_cells, n_genes = source.shape
+    n_genes = source.shape[1]
     everything = np.arange(n_genes)
     genes = everything if genes is None else genes
     used = np.flatnonzero(fit.genes_used)
@@ -82,10 +80,9 @@ def impute(
         if sd
         else None,
     )
-    width = max(n_genes, fit.scores.shape[1] ** 2)
-    step = max(1, _CHUNK_ENTRIES // width)
-    runner.require(0, 80 * step * width)
-    return runner.map(chunk, (slice(start, min(start + step, n_cells)) for start in range(0, n_cells, step)))
+    width = max(len(genes), fit.scores.shape[1] ** 2)
+    runner.require(0, 80 * max(RUN_ENTRIES, n_genes, width))
+    return runner.map(chunk, row_runs(sources, width))
 
 
 def _checked_sources(

@@ -59,21 +59,7 @@ def pose(
     weighted_model: bool,
 ) -> Problem:
     """Decide how to read the matrix, and load it. `sources` is the matrix, and perhaps its errors."""
-    eligible = np.ones(sources[0].shape[1], bool) if eligible is None else eligible
-    given = len(sources) > 1
-    raw = survey.is_counts and not options.zeros_missing
-    logged = options.transform == "log" or (options.transform == "auto" and raw and not given)
-    if logged and given:
-        raise UsageError("Standard errors would not hold after --transform log. Use --transform none.")
-    check_values(survey, logged)
-    reading = Reading(np.flatnonzero(eligible), options.zeros_missing)
-    if logged:
-        reading = _for_counts(reading, survey, options, eligible, poisson=raw and weighted_model)
-    left_out = {"genes not among the variable ones": int(eligible.sum()) - len(reading.columns)}
-    census = None if logged and raw else take_census(runner, sources, reading)
-    if census is not None:
-        left_out["genes with nothing observed"] = int((~census.observed).sum())
-        reading = _after_census(reading, census, options.center)
+    reading, census, left_out = _choose_reading(runner, sources, survey, options, eligible, weighted_model)
     if options.sigma2 == 0 and weighted_model and census is not None and census.exact:
         raise UsageError(
             "With --sigma2 0, every observed value needs a standard error above 0. "
@@ -90,6 +76,33 @@ def pose(
         census.error_variance if census else 0 if reading.poisson is None else np.median(reading.poisson)
     )
     return replace(problem, left_out=left_out, error_variance=float(typical))
+
+
+def _choose_reading(
+    runner: Runner,
+    sources: list[RowSource],
+    survey: Survey,
+    options: Options,
+    eligible: Array | None,
+    weighted_model: bool,
+) -> tuple[Reading, Census | None, dict[str, int]]:
+    """The transform and the genes; the census, unless the values are raw counts; and the genes left out."""
+    eligible = np.ones(sources[0].shape[1], bool) if eligible is None else eligible
+    given = len(sources) > 1
+    raw = survey.is_counts and not options.zeros_missing
+    logged = options.transform == "log" or (options.transform == "auto" and raw and not given)
+    if logged and given:
+        raise UsageError("Standard errors would not hold after --transform log. Use --transform none.")
+    check_values(survey, logged)
+    reading = Reading(np.flatnonzero(eligible), options.zeros_missing)
+    if logged:
+        reading = _for_counts(reading, survey, options, eligible, poisson=raw and weighted_model)
+    left_out = {"genes not among the variable ones": int(eligible.sum()) - len(reading.columns)}
+    census = None if logged and raw else take_census(runner, sources, reading)
+    if census is not None:
+        left_out["genes with nothing observed"] = int((~census.observed).sum())
+        reading = _after_census(reading, census, options.center)
+    return reading, census, left_out
 
 
 def load(runner: Runner, sources: list[RowSource], reading: Reading) -> Problem:

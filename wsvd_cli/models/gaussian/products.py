@@ -13,7 +13,7 @@ _LANES = 16  # columns of a table that a sparse product takes at a time, so that
 
 
 class Levelled(NamedTuple):
-    """Sparse rows times weights that depend on the column and the row's level. The product is never formed."""
+    """Sparse rows times weights that depend on the column and the row's level, left unmultiplied."""
 
     rows: sparse.csr_array
     order: Array  # the rows, level after level
@@ -28,12 +28,11 @@ def times(rows: Operand, table: Array) -> Array:
     """rows @ table."""
     if isinstance(rows, np.ndarray):
         return rows.astype(table.dtype, copy=False) @ table
-    (matrix, *levels), tables = _levelled(rows, table.dtype), in_strips(table, _LANES, table.dtype)
-    results, scaled = (
-        aligned(len(tables), matrix.shape[0], _LANES, dtype=table.dtype),
-        aligned(*tables.shape[1:], dtype=table.dtype),
-    )
-    _gather(_parts(matrix, table.dtype), *levels, tables, scaled, results)
+    (matrix, order, bounds, weights), dtype = _levelled(rows, table.dtype), table.dtype
+    tables = in_strips(table, _LANES, dtype)
+    scaled = aligned(len(table), _LANES, dtype=dtype)
+    results = aligned(len(tables), matrix.shape[0], _LANES, dtype=dtype)
+    _gather(_parts(matrix, dtype), order, bounds, weights, tables, scaled, results)
     return from_strips(results, table.shape[1])
 
 
@@ -88,11 +87,11 @@ def _levelled(rows: sparse.csr_array | Levelled, dtype: Any) -> Levelled:
 
 
 def _scattered(rows: Levelled, table: Array, powers: int) -> list[Array]:
-    (matrix, *levels), tables = rows, in_strips(table, _LANES, table.dtype)
-    results = aligned(powers, len(tables), matrix.shape[1], _LANES, dtype=table.dtype)
-    _scatter(
-        _parts(matrix, table.dtype), *levels, tables, aligned(*results.shape[2:], dtype=table.dtype), results
-    )
+    (matrix, order, bounds, weights), dtype = rows, table.dtype
+    tables = in_strips(table, _LANES, dtype)
+    sums = aligned(matrix.shape[1], _LANES, dtype=dtype)
+    results = aligned(powers, len(tables), *sums.shape, dtype=dtype)
+    _scatter(_parts(matrix, dtype), order, bounds, weights, tables, sums, results)
     return [from_strips(result, table.shape[1]) for result in results]
 
 
@@ -141,7 +140,7 @@ def _scatter(
     sums: Array,
     results: Array,
 ) -> None:
-    """Add up each level without its weights, then add that to each of `results` under one more power of them."""
+    """Add up each level without its weights. Each of `results` takes that under one more power of them."""
     offsets, columns, values = matrix
     for strip in range(len(tables)):
         for level in range(len(weights)):

@@ -137,7 +137,7 @@ class Reading:
             own += with_data(errors, _variance(stored_values(errors)))
         used &= (own == np.inf).sum(axis=1) < values.shape[1]
         values, own = values[used], own[used]
-        variance = _at_stored(own, values).astype(self.dtype)
+        variance: Array = _at_stored(own, values).astype(self.dtype)
         values.data[variance == np.inf] = 0
         block = Block(used, values, None, True, own.astype(self.dtype), variance)
         return block if own.nnz else replace(block, group=np.zeros(used.sum(), np.intp), own=None)
