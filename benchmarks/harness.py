@@ -56,7 +56,7 @@ def atlas(folder: Path, cells: int) -> Path:
 def python(*arguments: object, **environment: str) -> float:
     """The seconds that a fresh interpreter takes."""
     began = time.perf_counter()
-    command = [sys.executable, *map(str, arguments)]
+    command = [sys.executable, "-W", "ignore", *map(str, arguments)]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | environment)
     return time.perf_counter() - began
 

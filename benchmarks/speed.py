@@ -131,20 +131,13 @@ def passes(options: argparse.Namespace) -> None:
 
 
 def startup(options: argparse.Namespace) -> None:
-    fit = [
-        "-m",
-        "wsvd_cli",
-        "poisson-fit",
-        options.data / "counts" / "pbmc3k.h5ad",
-        "-o",
-        options.folder / "out.h5ad",
-    ]
+    fit = partial(wsvd, "poisson-fit", options.data / "counts" / "pbmc3k.h5ad", options.folder / "out.h5ad")
 
     def cold() -> None:
         with tempfile.TemporaryDirectory() as empty:
-            python(*fit, NUMBA_CACHE_DIR=empty)
+            fit(NUMBA_CACHE_DIR=empty)
 
-    jobs = partial(python, "-m", "wsvd_cli", "--help"), partial(python, *fit), cold
+    jobs = partial(python, "-m", "wsvd_cli", "--help"), fit, cold
     header("`wsvd --help`", "pbmc3k", "pbmc3k, with no kernels compiled")
     row(*(f"{seconds:.2f} s" for seconds in medians(options.repeats, *jobs)))
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from tests.reference import counts as reference
 from wsvd_cli.models.counts.block import Block, Genes
-from wsvd_cli.models.counts.kernels import POISSON
+from wsvd_cli.models.counts.kernels import MIN_ETA, POISSON
 
 CELLS, GENES, RANK, STEP = 140, 135, 3, 1e-3  # more than one tile each way
 
@@ -56,7 +56,7 @@ def test_derivatives_match_finite_differences(poisson, n_batches):
 
 
 @pytest.mark.parametrize("sigma2", [POISSON, 1e-4, 0.5, 1e3])
-@pytest.mark.parametrize("level", [-9, -3, 3, 15, 33])
+@pytest.mark.parametrize("level", [-60, -9, -3, 3, 15, 33])
 @pytest.mark.parametrize("n_cells", [1, 17, 271])
 def test_the_likelihood_keeps_its_digits_at_any_mean_and_dispersion(sigma2, level, n_cells):
     """Its sum of logarithms is taken from a product, which must neither overflow nor round to 1."""
@@ -74,9 +74,12 @@ def test_the_likelihood_keeps_its_digits_at_any_mean_and_dispersion(sigma2, leve
 
     mean = np.exp(free + effects.T)
     fisher = mean / (1 + sigma2 * mean)
-    assert_allclose(sums["log_spread"], np.log1p(sigma2 * mean).sum(axis=0), rtol=1e-5)
-    assert_allclose(sums["fisher_weight"], fisher.sum(axis=0), rtol=1e-5)
+    floor = 1.001 * n_cells * np.exp(MIN_ETA)  # means are held above it, but yη is not
+    assert_allclose(sums["log_spread"], np.log1p(sigma2 * mean).sum(axis=0), rtol=1e-5, atol=sigma2 * floor)
+    assert_allclose(sums["fisher_weight"], fisher.sum(axis=0), rtol=1e-5, atol=floor)
     assert_allclose(sums["count_term"], (y * np.log(fisher)).sum(), rtol=1e-6, atol=1e-7 * y.sum())
+    if level < MIN_ETA:
+        return
     weight = fisher * (1 + sigma2 * y) / (1 + sigma2 * mean)
     close = {"rtol": 1e-4, "atol": 1e-6 * fisher.sum(axis=0).max()}
     assert_allclose(sums["group_weight"], np.eye(3)[group].T @ weight, **close)

@@ -3,8 +3,8 @@
 For a tile: one product gives the predictor η, a vector loop turns it into the score (y − m)/(1 + σ²m) and
 the weight −∂score/∂η, and products of those with the other side's factors give gradient and curvature.
 
-With f = m/(1 + σ²m), the part of the log-likelihood that depends on η is y log f − log(1 + σ²m)/σ². The
-first term needs the non-zero counts alone, and the second is one logarithm of a product over the cells.
+With s = 1/(1 + σ²m), the part of the log-likelihood that depends on η is yη + y log s − log(1 + σ²m)/σ².
+The second term needs the non-zero counts alone, and the third is one logarithm of a product over the cells.
 Logarithms, η among them, are to base 2 here.
 """
 
@@ -27,7 +27,7 @@ _LOWEST, _HIGHEST = np.float32(MIN_ETA / math.log(2)), np.float32(MAX_ETA / math
 # Where things lie in the workspace. It starts with a tile's η, which becomes the score.
 # The gaps keep the same entry of two parts from competing for one place in the cache.
 _AREA, _STRIP_AREA, _GAP = TILE * TILE, STRIP * TILE, 320
-_COUNTS, _FISHERS, _ASIDE, _WEIGHTS = (_AREA + _GAP + part * (_STRIP_AREA + _GAP) for part in range(4))
+_COUNTS, _SHRINKS, _ASIDE, _WEIGHTS = (_AREA + _GAP + part * (_STRIP_AREA + _GAP) for part in range(4))
 _GATHERED = _WEIGHTS + _AREA
 _COUNT_TERM, _LOG_SPREAD, _FISHER, _REST, WORKSPACE = (_GATHERED + _AREA + row * TILE for row in range(1, 6))
 
@@ -49,7 +49,7 @@ class GeneSums(NamedTuple):
 
     gradient: Array
     curvature: Array
-    likelihood: Array  # Σ y log f, by no gene in particular; Σ log(1 + σ²m); Σ f
+    likelihood: Array  # Σ y (η + log s), by no gene in particular; Σ log(1 + σ²m); Σ ms
     batch_score: Array
     batch_weight: Array
     group_weight: Array
@@ -106,7 +106,7 @@ def gene_pass(
             strip = _lay_out(tiles, tile, row, len(score), exact, work)
             _entries_with_likelihood(work, strip, sigma2)
             for at in range(index(strip.first), index(strip.large)):
-                work[index(_GATHERED - first) + at] = work[index(_FISHERS - row * TILE) + tiles.places[at]]
+                work[index(_GATHERED - first) + at] = work[index(_SHRINKS - row * TILE) + tiles.places[at]]
             for at in range(strip.large, strip.last):
                 gene, count = tiles.places[at] % TILE, tiles.counts[at]
                 eta, log_spread, fisher = _large_entry(work, strip, tiles.places[at], count, sigma2)
@@ -154,29 +154,31 @@ def _lay_out(tiles: Tiles, tile: int, top: int, height: int, keep_weights: bool,
 
 
 @helper
-def _entries(work: Array, strip: _Strip, at: int, sigma2: Any) -> tuple[Any, Any]:
-    """Turn a vector of a strip's η and counts into scores and weights. Returns m and f."""
+def _entries(work: Array, strip: _Strip, at: int, sigma2: Any) -> tuple[Any, ...]:
+    """Turn a vector of a strip's η and counts into scores and weights. Returns m, s and yη."""
     in_tile = strip.top * TILE + at
-    mean = exp2(min(max(load(work, in_tile, LANES), _LOWEST), _HIGHEST))
+    eta, count = min(load(work, in_tile, LANES), _HIGHEST), load(work, _COUNTS + at, LANES)
+    mean = exp2(max(eta, _LOWEST))
     shrink = 1 / (sigma2 * mean + 1)
     fisher = mean * shrink
-    score = load(work, _COUNTS + at, LANES) * shrink - fisher
+    score = count * shrink - fisher
     store(work, in_tile, score)
     store(work, strip.weights + at, fisher * (sigma2 * score + 1))
     store(work, _COUNTS + at, zeros(work, LANES))
-    return mean, fisher
+    return mean, shrink, count * eta
 
 
 @helper
 def _entries_with_likelihood(work: Array, strip: _Strip, sigma2s: Array) -> None:
-    """Also keep f, add it up, and multiply up 1 + σ²m as 2ⁿ(1 + rest), which loses no small σ²m."""
+    """Also keep s, add up yη and ms, and multiply up 1 + σ²m as 2ⁿ(1 + rest), which loses no small σ²m."""
     for left in range(0, TILE, LANES):
         sigma2, rest = load(sigma2s, left, LANES), load(work, _REST + left, LANES)
         octaves, fishers = load(work, _LOG_SPREAD + left, LANES), load(work, _FISHER + left, LANES)
+        terms = load(work, _COUNT_TERM + left, LANES)
         for row in range(strip.height):
-            mean, fisher = _entries(work, strip, row * TILE + left, sigma2)
-            store(work, _FISHERS + row * TILE + left, fisher)
-            fishers += fisher
+            mean, shrink, term = _entries(work, strip, row * TILE + left, sigma2)
+            store(work, _SHRINKS + row * TILE + left, shrink)
+            fishers, terms = fishers + mean * shrink, terms + term
             rest = rest * (sigma2 * mean + 1) + sigma2 * mean
             if (strip.height - row) % 2:
                 n, scale = octave(rest + 1)
@@ -184,11 +186,12 @@ def _entries_with_likelihood(work: Array, strip: _Strip, sigma2s: Array) -> None
         store(work, _REST + left, rest)
         store(work, _LOG_SPREAD + left, octaves)
         store(work, _FISHER + left, fishers)
+        store(work, _COUNT_TERM + left, terms)
 
 
 @helper
 def _large_entry(work: Array, strip: _Strip, place: Any, count: float, sigma2s: Array) -> tuple[Any, ...]:
-    """`_entries` for one large count, in double precision. Returns η, log(1 + σ²m) and f."""
+    """`_entries` for one large count, in double precision. Returns η, log(1 + σ²m) and ms."""
     eta = np.float64(min(work[_ASIDE + place % _STRIP_AREA], _HIGHEST))
     mean, sigma2 = math.exp(eta * math.log(2)), np.float64(sigma2s[place % TILE])
     shrink = 1 / (1 + sigma2 * mean)
@@ -207,14 +210,14 @@ def _add_by_level(work: Array, first: int, levels: Array, totals: Array) -> None
 
 @helper
 def _add_likelihood(work: Array, counts: Array, likelihood: Array) -> None:
-    """Finish a tile's three sums from the f that were gathered at its `counts`, and move them out."""
+    """Finish a tile's three sums from the s that were gathered at its `counts`, and move them out."""
     term = zeros(work, LANES)
     store(work, _GATHERED + len(counts), term + 1)  # whatever lies beyond the counts is multiplied by log 1
     for at in range(0, len(counts), LANES):
-        fisher = load(work, _GATHERED + at, LANES)
-        n, scale = octave(fisher)
-        term += load(counts, at, LANES) * (n + log2_1p(fisher * scale - 1))
-    store(work, _COUNT_TERM, term)
+        shrink = load(work, _GATHERED + at, LANES)
+        n, scale = octave(shrink)
+        term += load(counts, at, LANES) * (n + log2_1p(shrink * scale - 1))
+    store(work, _COUNT_TERM, load(work, _COUNT_TERM, LANES) + term)
     for gene in range(0, TILE, LANES):
         whole = load(work, _LOG_SPREAD + gene, LANES) + log2_1p(load(work, _REST + gene, LANES))
         store(work, _LOG_SPREAD + gene, whole)
