@@ -48,3 +48,13 @@ def test_spaces_run_together_and_blank_lines_are_counted():
     with pytest.raises(BadLine) as refusal:
         parse_numbers(b"1 2\n\n3 x\n", 2, " ")
     assert refusal.value.row == 2
+
+
+def test_long_numbers_round_as_python_rounds_them_even_at_ties():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=20_000) * 10.0 ** rng.integers(-6, 19, 20_000)
+    fields = [form % value for form in ("%r", "%.17e", "%.18e", "%.16g") for value in values.tolist()]
+    for whole in rng.integers(2**52, 2**53, 2000).tolist():  # halfway between two floats, and either side
+        fields += [f"{whole}.5", f"{whole}.499", f"{whole}.501", f"{2 * whole + 1}", f"{2 * whole + 1}.00"]
+    found = parse_numbers("\n".join(fields).encode(), 1, ",")
+    assert found.ravel().tolist() == list(map(float, fields))

@@ -94,9 +94,21 @@ def dense(rows: Rows) -> Array:
     return rows if isinstance(rows, np.ndarray) else rows.toarray()
 
 
+def as_sparse(rows: Rows) -> sparse.csr_array:
+    """The rows as CSR, which is `rows` itself if it is that. scipy's own conversion is slower."""
+    if not isinstance(rows, np.ndarray):
+        return rows
+    height, width = rows.shape
+    places = np.flatnonzero(rows != 0)
+    offsets = np.searchsorted(places, np.arange(height + 1) * width)
+    index_type = sparse.get_index_dtype(maxval=max(width, len(places)))
+    parts = rows.ravel()[places], (places % width).astype(index_type), offsets.astype(index_type)
+    return sparse.csr_array(parts, shape=rows.shape)
+
+
 def csr_parts(rows: Rows) -> tuple[Array, Array, Array]:
     """Row offsets (int64), columns (int32) and values (float32): the one layout that kernels take."""
-    matrix = sparse.csr_array(rows.astype(np.float32, copy=False)) if isinstance(rows, np.ndarray) else rows
+    matrix = as_sparse(rows)
     return (
         np.require(matrix.indptr, np.int64, ["C", "W"]),
         np.require(matrix.indices, np.int32, ["C", "W"]),

@@ -1,22 +1,24 @@
 """Lines of delimited numbers turned into an array: exactly, strictly, and off the GIL.
 
 The usual readers will not do. They take `1.7` or `1e+05` for 1 under an integer header, ignore what follows
-a number, or round the last digit. Here a kernel reads each number that one exact division or product gives
-(up to 15 digits), and leaves the rest to Python's `float`.
+a number, or round the last digit. Here a kernel reads each number of up to 18 digits that it is sure to
+round rightly, and leaves the rest to Python's `float`.
 """
 
 from contextlib import suppress
 from functools import cache
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
-from wsvd_cli.engine.jit import helper, kernel
+from wsvd_cli.engine.jit import helper, intrinsic, kernel
 from wsvd_cli.engine.source import Array
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 
 _EXACT = 2**53
+_TOO_LONG = 9 * 10**18
 _POWERS = np.array([float(10**exponent) for exponent in range(23)])  # all that a float64 holds exactly
 _TAB, _NEWLINE, _RETURN, _SPACE, _QUOTE, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _E = b'\t\n\r "+-.09e'
 
@@ -135,15 +137,33 @@ def _plain_number(text: Array, start: int, powers: Array) -> tuple[float, int]:
         if at == first:
             return np.nan, at
         exponent += -power if mark == _MINUS else power
-    if digits >= _EXACT or abs(exponent) >= len(powers):
+    if digits >= (_TOO_LONG if exponent <= 0 else _EXACT) or abs(exponent) >= len(powers):
         return np.nan, at
+    if digits >= _EXACT:
+        return sign * _long_quotient(digits, powers[-exponent]), at
     return sign * (digits / powers[-exponent] if exponent < 0 else digits * powers[exponent]), at
+
+
+@intrinsic
+def _fused(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a · b + c, rounded once."""
+    return a(a, b, c), lambda context, builder, signature, args: builder.fma(*args)
+
+
+@helper
+def _long_quotient(digits: int, power: float) -> float:
+    """digits / power, corrected by its remainder; NaN if that is too near a tie to say how it rounds."""
+    rounded = float(digits)
+    quotient = rounded / power
+    correction = (_fused(-quotient, power, rounded) + (digits - int(rounded))) / power
+    one_side, other_side = _fused(correction, 1 - 1e-9, quotient), _fused(correction, 1 + 1e-9, quotient)
+    return one_side if one_side == other_side else np.nan
 
 
 @helper
 def _digits(text: Array, at: int, number: int) -> tuple[int, int]:
     while _ZERO <= _byte(text, at) <= _NINE:
-        number = min(10 * number + _byte(text, at) - _ZERO, _EXACT)
+        number = 10 * min(number, _TOO_LONG // 10) + _byte(text, at) - _ZERO
         at += 1
     return number, at
 

@@ -55,8 +55,8 @@ def survey(runner: Runner, source: RowSource, genes: Array | None = None) -> Sur
 
 
 def _entries(rows: Rows) -> tuple[Array, Array, Array]:
-    """As `csr_parts`, but a dense block keeps its zeros, which cost less to look at than to remove."""
-    if not isinstance(rows, np.ndarray):
+    """As `csr_parts`, but a well-filled block keeps its zeros, which cost less to look at than to remove."""
+    if not isinstance(rows, np.ndarray) or 3 * np.count_nonzero(rows[::16]) < rows[::16].size:
         return csr_parts(rows)
     height, width = rows.shape
     columns = np.tile(np.arange(width, dtype=np.int32), height)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from wsvd_cli.engine.source import Array, Rows, dense
+from wsvd_cli.engine.source import Array, Rows, as_sparse, dense
 from wsvd_cli.models.gaussian import counts
 from wsvd_cli.models.gaussian.block import Background, Block, CountBlock, stored_values, with_data
 
@@ -38,11 +38,10 @@ class Reading:
 
     def values(self, rows: Rows) -> tuple[Rows, Array | None]:
         """The columns on the model's scale, and each cell's size if they are logged."""
-        values = self.select(rows)
         if self.depth is None:
-            return values, None
-        values = sparse.csr_array(values)
-        sizes = self.depth.sizes(_without_nan(rows))
+            return self.select(rows), None
+        rows = as_sparse(rows)
+        values, sizes = as_sparse(self.select(rows)), self.depth.sizes(_without_nan(rows))
         scale: Array = np.repeat(1 / np.where(sizes > 0, sizes, 1), np.diff(values.indptr)).astype(self.dtype)
         return with_data(values, np.log1p(values.data * scale)), sizes
 
@@ -92,7 +91,7 @@ class Reading:
             errors = dense(errors)
             observed &= errors < np.inf
         if np.count_nonzero(observed) < _SCATTERED_BELOW * observed.size:
-            places = sparse.csr_array(observed)
+            places = as_sparse(observed)
             return self._from_observed(with_data(places, values[observed]), errors)
         used = np.asarray(observed.any(axis=1))
         rows = slice(None) if used.all() else used
@@ -163,8 +162,5 @@ def _at_stored(matrix: Rows | None, places: sparse.csr_array) -> Array:
     return matrix[np.repeat(np.arange(places.shape[0]), np.diff(places.indptr)), places.indices]
 
 
-def _without_nan(rows: Rows) -> Rows:
-    data = stored_values(rows)
-    if not np.isnan(data).any():
-        return rows
-    return np.nan_to_num(rows) if isinstance(rows, np.ndarray) else with_data(rows, np.nan_to_num(data))
+def _without_nan(rows: sparse.csr_array) -> sparse.csr_array:
+    return with_data(rows, np.nan_to_num(rows.data)) if np.isnan(rows.data).any() else rows
