@@ -136,10 +136,8 @@ def compiling(options: argparse.Namespace) -> None:
     header("Command", "First run", "Second run")
     for command, arguments in commands.items():
         with tempfile.TemporaryDirectory() as empty:
-            row(
-                f"`{command}`",
-                *figures(*(wsvd(command, *arguments, NUMBA_CACHE_DIR=empty).seconds for _ in "12")),
-            )
+            runs = [wsvd(command, *arguments, NUMBA_CACHE_DIR=empty) for _ in range(2)]
+        row(f"`{command}`", *figures(*(run.seconds for run in runs)))
 
 
 def main() -> None:

@@ -99,7 +99,8 @@ def _accumulate(total: Sums, sums: Sums) -> None:
         if isinstance(value, SomeRows):
             if name not in total:
                 total[name] = np.zeros((value.height, *value.values.shape[1:]))
-            total[name][value.rows if len(value.rows) < value.height else slice(None)] += value.values
+            for row, values in zip(value.rows, value.values, strict=True):
+                total[name][row] += values  # all at once, by an index array, would copy the rows twice
         elif name in total:
             total[name] += value
         elif isinstance(value, np.ndarray | np.floating):

@@ -76,11 +76,13 @@ class Block:
             tiles, offset, levels, local.astype(np.int32), known, regressors(batch, n_batches, covariates)
         )
 
-    def crossed(self, values: Array, weight: Array | float = 1) -> SomeRows:
+    def crossed(self, values: Array, weight: Array) -> SomeRows:
         """The weighted regressors, transposed, times the matrix with `values` in place of the counts."""
-        present = np.unique(self.regressors.indices)
-        product = self.tiles.times(values, self.regressors[:, present].toarray() * weight, transposed=True)
-        return SomeRows(self.regressors.shape[1], present, product.T)
+        n_regressors, covariates = self.regressors.shape[1], self.known[:, 1:]
+        by_batch = self.tiles.by_level(values, weight, self.batch, len(self.levels))
+        by_covariate = self.tiles.times(values, covariates * weight, transposed=True).T
+        rows = np.append(self.levels, np.arange(n_regressors - covariates.shape[1], n_regressors))
+        return SomeRows(n_regressors, rows, np.vstack([by_batch, by_covariate]))
 
     def facing_genes(self, free: Array) -> Array:
         """[known | u]."""
@@ -130,8 +132,8 @@ class Block:
             "count_term": _LN2 * sums.likelihood[:, 0].sum(),  # Σ y (η − log(1 + σ²m))
             "log_spread": _LN2 * found.likelihood[1],  # Σ log(1 + σ²m)
             "fisher_weight": found.likelihood[2],  # Σ m / (1 + σ²m)
-            "batch_score": SomeRows(n_batches, self.levels, found.batch_score),
-            "batch_weight": SomeRows(n_batches, self.levels, found.batch_weight),
+            "batch_score": SomeRows(n_batches, self.levels[:n_levels], found.batch_score),
+            "batch_weight": SomeRows(n_batches, self.levels[:n_levels], found.batch_weight),
             "group_weight": found.group_weight,
         }
 

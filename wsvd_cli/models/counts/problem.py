@@ -70,4 +70,5 @@ def cells_of(source: RowSource, used: Array) -> RowSource:
 
 
 def _tally(block: Block, state: None, shared: None) -> tuple[None, Sums]:
-    return None, {"table": block.tiles.count_table(), "totals": block.crossed(block.tiles.counts)}
+    totals = block.crossed(block.tiles.counts, np.ones((len(block.batch), 1)))
+    return None, {"table": block.tiles.count_table(), "totals": totals}

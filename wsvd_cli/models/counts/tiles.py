@@ -68,6 +68,12 @@ class Tiles(NamedTuple):
             _times(self.starts, self.places, values, self.n_across, transposed, by_cell, by_gene)
         return from_strips(results, matrix.shape[1])
 
+    def by_level(self, values: Array, weight: Array, level: Array, n_levels: int) -> Array:
+        """Levels × genes: Σ weight · value over each level's cells."""
+        totals = np.zeros((self.n_across, n_levels, TILE), np.float32)
+        _by_level(self.starts, self.places, values, weight.astype(np.float32).ravel(), level, totals)
+        return from_strips(totals, self.n_genes)
+
 
 def sort_into_tiles(rows: Rows, position: Array, n_genes: int) -> Tiles:
     """Column j of `rows` becomes gene `position[j]`, or is left out where that is −1."""
@@ -134,6 +140,17 @@ def _clip(
             cell, gene = np.uint64(top + places[at] // TILE), np.uint64(left + places[at] % TILE)
             limit = np.float32(1) + cells[cell, 1] * genes[gene, 1]
             values[at] = min(counts[at] * cells[cell, 0] * genes[gene, 0], limit)
+
+
+@kernel
+def _by_level(
+    starts: Array, places: Array, values: Array, weight: Array, level: Array, totals: Array
+) -> None:
+    for tile in range(len(starts) // BINS):
+        top, across = tile // len(totals) * TILE, tile % len(totals)
+        for at in range(np.uint64(starts[BINS * tile]), np.uint64(starts[BINS * tile + BINS])):
+            cell = np.uint64(top + places[at] // TILE)
+            totals[across, np.uint32(level[cell]), places[at] % TILE] += weight[cell] * values[at]
 
 
 @kernel
