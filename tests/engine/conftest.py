@@ -16,20 +16,14 @@ def _start_cluster(workers):
 
 
 @pytest.fixture(scope="package")
-def shared_cluster():
+def client():
+    """A client of two one-thread worker processes on loopback."""
     with _start_cluster(2) as client:
         yield client
 
 
 @pytest.fixture
-def client(shared_cluster):
-    """A client of two one-thread worker processes on loopback. One that is killed is restarted."""
-    shared_cluster.wait_for_workers(2, timeout=60)
-    return shared_cluster
-
-
-@pytest.fixture
 def own_client():
-    """The same, for a test that leaves the cluster unusable."""
+    """The same, for a test that kills a worker or the scheduler."""
     with _start_cluster(2) as client:
         yield client

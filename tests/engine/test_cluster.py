@@ -73,8 +73,8 @@ def test_errors_keep_their_kind_and_leave_the_runner_usable(client, source):
             remote.load([NpyRows(source.path.with_name("absent.npy"), source.shape)], as_given)
 
 
-def test_a_worker_killed_during_a_sweep_costs_only_time(client, source, tmp_path, caplog):
-    with open_runner(scheduler=client) as remote:
+def test_a_worker_killed_during_a_sweep_costs_only_time(own_client, source, tmp_path, caplog):
+    with open_runner(scheduler=own_client) as remote:
         blocks = remote.load([source], as_given)
         cells = remote.split(blocks, np.arange(5000))
         state, _ = remote.sweep(blocks, die_once, tmp_path, cells)  # the marker exists: nothing dies
@@ -84,8 +84,8 @@ def test_a_worker_killed_during_a_sweep_costs_only_time(client, source, tmp_path
     assert "Lost the Dask worker" in caplog.text
 
 
-def test_a_stream_resumes_where_its_worker_was_killed(client, source):
-    with open_runner(scheduler=client) as remote:
+def test_a_stream_resumes_where_its_worker_was_killed(own_client, source):
+    with open_runner(scheduler=own_client) as remote:
         blocks, firsts = remote.load([source], as_given, keep=False), []
         for result in remote.stream(blocks, describe):
             firsts += result["first"]

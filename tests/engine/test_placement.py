@@ -94,10 +94,10 @@ def test_a_cluster_fits_projects_and_imputes_as_threads_do(wsvd, client, line):
 
 
 @pytest.mark.parametrize("model", FITS)
-def test_a_worker_killed_mid_fit_changes_nothing(wsvd, client, model, capsys):
+def test_a_worker_killed_mid_fit_changes_nothing(wsvd, own_client, model, capsys):
     expected = wsvd(FITS[model])
-    with events.listening(Assassin(max(client.run(os.getpid).values()))):
-        found = wsvd(f"{FITS[model]} --scheduler {client.scheduler.address}")
+    with events.listening(Assassin(max(own_client.run(os.getpid).values()))):
+        found = wsvd(f"{FITS[model]} --scheduler {own_client.scheduler.address}")
     assert "Lost the Dask worker" in capsys.readouterr().err
     assert_same_scores(found, expected)
 

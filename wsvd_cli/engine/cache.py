@@ -1,6 +1,8 @@
-"""numba's disk cache, made to serve read-only installs too."""
+"""numba's disk cache, made to serve read-only installs, and to notice edits beyond a kernel's own file."""
 
+import zlib
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,15 @@ class KernelCache(caching.FunctionCache):
 
     _impl_class = _Locating
 
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        folders = Path(self._py_func.__code__.co_filename).parent, Path(__file__).parent
+        return super()._index_key(sig, codegen), *map(_checksum, folders)
+
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):
             super().save_overload(sig, data)
+
+
+@cache
+def _checksum(folder: Path) -> int:
+    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))

@@ -25,7 +25,7 @@ _OPTIONS: dict[str, Any] = {
 def kernel(function: Function) -> Function:
     """Compile a serial function that releases the GIL, cached on disk where a folder is writable.
 
-    numba's cache notices edits to the kernel's own file only, so keep a kernel's helpers beside it.
+    The cache notices edits to the kernel's own folder and to `engine`, so its helpers must be in those.
     """
     compiled = _njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # no writable folder: compile in every process
