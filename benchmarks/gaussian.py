@@ -12,7 +12,6 @@ Python functions, after one call that loads its kernels; `large` times whole com
 
 import argparse
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -22,7 +21,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from harness import atlas, header, row, wsvd
+from harness import atlas, header, python, row, wsvd
 from scipy import linalg, sparse
 
 import wsvd_cli
@@ -273,7 +272,7 @@ def large(options: argparse.Namespace) -> None:
             run = wsvd(command[0], path, output, *command[1:])
         row(name, f"`{' '.join(command)}`", f"{run.seconds:.1f}", f"{run.gigabytes:.2f}")
     for _ in range(2):
-        _, seconds = timed(lambda: subprocess.run([sys.executable, "-c", SCANPY, counts, output], check=True))
+        _, seconds = timed(lambda: python("-c", SCANPY, counts, output))
     row("counts", "scanpy: normalise, log, variable genes, `pca`", seconds, "")
 
 

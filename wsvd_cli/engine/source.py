@@ -106,13 +106,13 @@ def as_sparse(rows: Rows) -> sparse.csr_array:
     return sparse.csr_array(parts, shape=rows.shape)
 
 
-def csr_parts(rows: Rows) -> tuple[Array, Array, Array]:
-    """Row offsets (int64), columns (int32) and values (float32): the one layout that kernels take."""
+def csr_parts(rows: Rows, dtype: Any = np.float32) -> tuple[Array, Array, Array]:
+    """Row offsets (int64), columns (int32) and values: the one layout that kernels take."""
     matrix = as_sparse(rows)
     return (
         np.require(matrix.indptr, np.int64, ["C", "W"]),
         np.require(matrix.indices, np.int32, ["C", "W"]),
-        np.require(matrix.data, np.float32, ["C", "W"]),
+        np.require(matrix.data, dtype, ["C", "W"]),
     )
 
 

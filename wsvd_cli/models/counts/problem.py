@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from wsvd_cli.engine.source import Array, RowSource, RowSubset
-from wsvd_cli.engine.sweep import Blocks, Runner, Sums
+from wsvd_cli.engine.sweep import Blocks, Runner, SomeRows, Sums
 from wsvd_cli.models.counts.block import Block, Genes
 from wsvd_cli.models.counts.design import CellInputs
 from wsvd_cli.models.counts.dispersion import CountTable, fisher_weight
@@ -24,8 +24,7 @@ class Problem:
 
     @cached_property
     def _tallies(self) -> Sums:
-        sums = self.runner.sweep(self.blocks, _tally)[1]
-        return sums | {"totals": sums["totals"][: self.inputs.n_batches]}
+        return self.runner.sweep(self.blocks, _tally, self.inputs.n_batches)[1]
 
     @cached_property
     def table(self) -> CountTable:
@@ -69,6 +68,7 @@ def cells_of(source: RowSource, used: Array) -> RowSource:
     return source if used.all() else RowSubset(source, np.flatnonzero(used), source.stored)
 
 
-def _tally(block: Block, state: None, shared: None) -> tuple[None, Sums]:
-    totals = block.crossed(block.tiles.counts, np.ones((len(block.batch), 1)))
-    return None, {"table": block.tiles.count_table(), "totals": totals}
+def _tally(block: Block, state: None, n_batches: int) -> tuple[None, Sums]:
+    tiles = block.tiles
+    totals = tiles.by_level(tiles.counts, np.ones(tiles.n_cells), block.batch, len(block.levels))
+    return None, {"table": tiles.count_table(), "totals": SomeRows(n_batches, block.levels, totals)}

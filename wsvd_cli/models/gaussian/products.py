@@ -7,7 +7,7 @@ from scipy import sparse
 
 from wsvd_cli.engine.jit import helper, kernel
 from wsvd_cli.engine.lanes import aligned, from_strips, in_strips, load, store, zeros
-from wsvd_cli.engine.source import Array, Rows
+from wsvd_cli.engine.source import Array, Rows, csr_parts
 
 _LANES = 16  # columns of a table that a sparse product takes at a time, so that they stay in the cache
 
@@ -71,11 +71,9 @@ def _plain(array: Array, dtype: Any) -> Array:
 
 
 def _parts(rows: sparse.csr_array, dtype: Any) -> tuple[Array, Array, Array]:
-    return (
-        _plain(rows.indptr, np.int64),
-        _plain(rows.indices, np.int32).view(np.uint32),
-        _plain(rows.data, dtype),
-    )
+    """`csr_parts`, with unsigned columns, which need no test for counting from the end."""
+    offsets, columns, values = csr_parts(rows, dtype)
+    return offsets, columns.view(np.uint32), values
 
 
 def _levelled(rows: sparse.csr_array | Levelled, dtype: Any) -> Levelled:
