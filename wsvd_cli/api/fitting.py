@@ -100,7 +100,9 @@ def _fit_gaussian(job: Job, matrix: Matrix, settings: Fitting, model: str) -> Fi
     return Fitted(gaussian.fit_weighted(*arguments, errors), matrix, errors=errors)
 
 
-def model_options(options: type[Options], settings: Fitting, model: str) -> Options:
+def model_options[Options: "DataclassInstance"](
+    options: type[Options], settings: Fitting, model: str
+) -> Options:
     """A model's options. Those set to auto keep the model's own default."""
     names = {field.name for field in fields(options)} & set(MODEL_SETTINGS[model])
     chosen = {name: getattr(settings, name) for name in names}

@@ -54,15 +54,15 @@ Where a model is fitted first, also:
 """
 
 
-def _public(
+def _public[**Keywords, Settings: Annotating](
     command: Callable[Keywords, Settings], *written: str
-) -> "Callable[[Task[Settings]], Callable[Concatenate[AnnData, Keywords], AnnData | None]]":
+) -> Callable[[Task[Settings]], Callable[Concatenate[AnnData, Keywords], AnnData | None]]:
     """Make a task into a function of an AnnData, whose keywords and their docs are those of `command`."""
     group = cast(type[Annotating], command)
     signature = _signature(group)
 
     def decorate(task: Any) -> Any:
-        def function(*arguments: Any, **keywords: Any) -> "AnnData | None":
+        def function(*arguments: Any, **keywords: Any) -> AnnData | None:
             for name in keywords.keys() - signature.parameters.keys():
                 raise TypeError(
                     f"{task.__name__}() has no keyword {name!r}. {suggestion(name, setting_names(group))}"
@@ -95,7 +95,7 @@ def _parameters(group: type[Annotating]) -> str:
     return "\n".join(["Parameters", "----------", *lines, ""])
 
 
-def _run(task: Any, adata: "AnnData", settings: Annotating) -> "AnnData | None":
+def _run(task: Any, adata: AnnData, settings: Annotating) -> AnnData | None:
     from anndata import AnnData
 
     from wsvd_cli.api.job import open_job
@@ -118,7 +118,7 @@ def _run(task: Any, adata: "AnnData", settings: Annotating) -> "AnnData | None":
 
 
 @_public(PoissonFit, _FIT_SLOTS, _FITTED_SLOT)
-def poisson_fit(job: "Job", settings: PoissonFit) -> "Annotations":
+def poisson_fit(job: Job, settings: PoissonFit) -> Annotations:
     """Embed raw counts with a low-rank count model, in place of normalise, log, scale and PCA."""
     from wsvd_cli.api.fitting import poisson_fit
 
@@ -126,7 +126,7 @@ def poisson_fit(job: "Job", settings: PoissonFit) -> "Annotations":
 
 
 @_public(WeightedFit, _FIT_SLOTS, _FITTED_SLOT)
-def fit(job: "Job", settings: WeightedFit) -> "Annotations":
+def fit(job: Job, settings: WeightedFit) -> Annotations:
     """Weighted SVD of values that each have a known standard error, or are missing."""
     from wsvd_cli.api.fitting import weighted_fit
 
@@ -134,7 +134,7 @@ def fit(job: "Job", settings: WeightedFit) -> "Annotations":
 
 
 @_public(Ppca, _FIT_SLOTS, _FITTED_SLOT)
-def ppca(job: "Job", settings: Ppca) -> "Annotations":
+def ppca(job: Job, settings: Ppca) -> Annotations:
     """Probabilistic PCA of values that may be missing."""
     from wsvd_cli.api.fitting import ppca
 
@@ -142,7 +142,7 @@ def ppca(job: "Job", settings: Ppca) -> "Annotations":
 
 
 @_public(Impute, _IMPUTED_SLOTS, _FIT_SLOTS)
-def impute(job: "Job", settings: Impute) -> "Annotations":
+def impute(job: Job, settings: Impute) -> Annotations:
     """Denoise counts or fill in missing values. X is never changed.
 
     Uses the fit that `adata` holds. Without one, or with settings that differ from its own, fits first.
@@ -153,7 +153,7 @@ def impute(job: "Job", settings: Impute) -> "Annotations":
 
 
 @_public(Project, _FIT_SLOTS)
-def project(job: "Job", settings: Project) -> "Annotations":
+def project(job: Job, settings: Project) -> Annotations:
     """Score new cells against a fitted reference, matching genes by name or ID.
 
     Columns and layers that are not named are those that the reference was fitted with. The scores and

@@ -31,7 +31,7 @@ class Job:
     output: Path | None
     stack: ExitStack
 
-    def open(self, data: "Path | str | AnnData", cells_in: Orientation | None = None) -> Dataset:
+    def open(self, data: Path | str | AnnData, cells_in: Orientation | None = None) -> Dataset:
         """A second data set, which stays open as long as the job."""
         return self.stack.enter_context(
             open_data(data, self.settings, self.output, ReadOptions(cells_in=cells_in))
@@ -50,7 +50,7 @@ Task = Callable[[Job, Settings], Annotations]
 
 
 @contextmanager
-def open_job(data: "Path | AnnData", settings: Annotating, output: Path | None = None) -> Iterator[Job]:
+def open_job(data: Path | AnnData, settings: Annotating, output: Path | None = None) -> Iterator[Job]:
     """Start the runner, then read the data. Errors about one entry leave here with its names."""
     options = ReadOptions(**{field.name: getattr(settings, field.name) for field in fields(ReadOptions)})
     with ExitStack() as stack:
@@ -67,7 +67,7 @@ def open_job(data: "Path | AnnData", settings: Annotating, output: Path | None =
 
 @contextmanager
 def open_data(
-    data: "Path | str | AnnData", settings: Common, output: Path | None, options: ReadOptions | None = None
+    data: Path | str | AnnData, settings: Common, output: Path | None, options: ReadOptions | None = None
 ) -> Iterator[Dataset]:
     """A file or an AnnData as a data set. For a cluster, matrices stay on disk for the workers to read."""
     with ExitStack() as stack:

@@ -25,7 +25,7 @@ class Fitted:
 
     fit: Fit
     matrix: Matrix
-    design: "Design | None" = None
+    design: Design | None = None
     errors: RowSource | None = None
 
     def predict(

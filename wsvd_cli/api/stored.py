@@ -28,7 +28,9 @@ def storable(settings: Annotating, names: list[str]) -> dict[str, Any]:
     return stored
 
 
-def inherit(settings: Settings, params: Mapping[str, Any], names: Iterable[str]) -> Settings:
+def inherit[Settings: (Impute, Project)](
+    settings: Settings, params: Mapping[str, Any], names: Iterable[str]
+) -> Settings:
     """`settings`, with the stored value for each of `names` that was not given."""
     given = settings.given | ({"se", "se_layer"} if settings.se is not None or settings.se_layer else set())
     stored = {name: stored_value(params, name) for name in names if name in params and name not in given}

@@ -41,7 +41,7 @@ class _PlainLines(logging.Handler):
 class _LiveLine(logging.Handler):
     """Messages, above a spinner that tells the stage or the iteration."""
 
-    def __init__(self, status: "Status") -> None:
+    def __init__(self, status: Status) -> None:
         super().__init__()
         self._status = status
 

@@ -37,7 +37,7 @@ _MOST_LOSSES = 3  # of one shard, during one call
 
 
 @contextmanager
-def open_cluster(scheduler: str | Client, local: ThreadRunner) -> Iterator["ClusterRunner"]:
+def open_cluster(scheduler: str | Client, local: ThreadRunner) -> Iterator[ClusterRunner]:
     """A runner on the cluster at an address, or on that of a Client, which is left open."""
     with ExitStack() as stack:
         if isinstance(scheduler, str):

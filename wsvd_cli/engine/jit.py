@@ -22,7 +22,7 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a serial function that releases the GIL, cached on disk where a folder is writable.
 
     The cache notices edits to the kernel's own folder and to `engine`, so its helpers must be in those.
@@ -33,7 +33,7 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only kernels call."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, _njit(**options, **_OPTIONS)(function))

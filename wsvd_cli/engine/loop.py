@@ -38,7 +38,7 @@ class Trace:
     converged: bool = False
 
 
-def iterate(
+def iterate[P: Point](
     point: P, advance: Callable[[P, int], P], *, max_iter: int, tol: float, min_iter: int = 0
 ) -> tuple[P, Trace]:
     """Climb from `point` until the scores settle.

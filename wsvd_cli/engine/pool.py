@@ -9,7 +9,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def in_order(
+def in_order[Item, Result](
     pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], window: int
 ) -> Iterator[Result]:
     """Keep `window` items in flight. With only one, the caller's own thread does the work."""
@@ -29,7 +29,9 @@ def in_order(
             future.cancel()
 
 
-def threaded(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+def threaded[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Iterator[Result]:
     """The same, on a pool of its own."""
     with ThreadPoolExecutor(threads) as pool:
         yield from in_order(pool, function, items, threads + (threads > 1))

@@ -30,9 +30,9 @@ _SHARE_OF_RAM = 0.8  # the rest is for the system and other programs
 def open_runner(
     threads: int | None = None,
     memory: int | None = None,
-    scheduler: "str | Client | None" = None,
+    scheduler: str | Client | None = None,
     scratch: Path | None = None,
-) -> "AbstractContextManager[Runner]":
+) -> AbstractContextManager[Runner]:
     """Threads in this process, or a Dask cluster's workers. Limits left out are found from the system."""
     from wsvd_cli.engine.threads import ThreadRunner
 

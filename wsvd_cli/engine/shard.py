@@ -21,7 +21,7 @@ from wsvd_cli.errors import BudgetError, DataError, WsvdError
 
 _SHARE_OF_LIMIT = 0.6  # Dask starts to spill, pause and restart a worker above this
 
-_shards: dict[str, "Shard"] = {}
+_shards: dict[str, Shard] = {}
 _turn = threading.Lock()  # shards on one worker share its cores
 
 
@@ -92,10 +92,10 @@ class Shard(ThreadRunner):
     def add_up(self, blocks: Blocks, work: Work, shared: Any, state: State) -> tuple[State, Sums]:
         return self.sweep(blocks, work, shared, state)
 
-    def open_stream(self, blocks: Blocks, work: Work, shared: Any, state: State) -> tuple["_Stream", None]:
+    def open_stream(self, blocks: Blocks, work: Work, shared: Any, state: State) -> tuple[_Stream, None]:
         return _Stream(blocks, work, shared, state), None
 
-    def pull(self, stream: "_Stream", position: int) -> tuple[None, Sums]:
+    def pull(self, stream: _Stream, position: int) -> tuple[None, Sums]:
         """The next result of a stream. It starts at `position`, so that a lost worker's can be resumed."""
         if stream.results is None:
             rest = Blocks(stream.blocks.spans[position:], stream.blocks.handles[position:])

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
-Array: TypeAlias = np.ndarray[Any, Any]
-Rows: TypeAlias = Array | sparse.csr_array
+type Array = np.ndarray[Any, Any]
+type Rows = Array | sparse.csr_array
 
 _BLOCK_ROWS = 4096
 _BLOCK_ENTRIES = 2**23

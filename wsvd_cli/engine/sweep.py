@@ -3,19 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from wsvd_cli.engine.source import Array, RowSource, block_spans
 
-Sums: TypeAlias = dict[str, Any]
+type Sums = dict[str, Any]
 """Named numbers and arrays that add up across blocks. Lists are joined."""
 
-State: TypeAlias = list[Any]
+type State = list[Any]
 """One item a block, held wherever the runner keeps it. Read it through `Runner.gather`."""
 
-Work: TypeAlias = Callable[[Any, Any, Any], tuple[Any, Sums]]
+type Work = Callable[[Any, Any, Any], tuple[Any, Sums]]
 """`work(block data, block state, shared) -> (new state, sums)`. It changes none of its arguments."""
 
 

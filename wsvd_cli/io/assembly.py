@@ -34,7 +34,7 @@ class Entries(NamedTuple):
     values: Array
 
     @classmethod
-    def placed(cls, rows: Array, columns: Array, values: Array, cells_in: Orientation) -> "Entries":
+    def placed(cls, rows: Array, columns: Array, values: Array, cells_in: Orientation) -> Entries:
         """Entries given by their places in a file."""
         return cls(rows, columns, values) if cells_in == "rows" else cls(columns, rows, values)
 
@@ -50,7 +50,7 @@ class _Run:
     dtype: np.dtype
 
     @classmethod
-    def save(cls, path: Path, first: int, rows: sparse.csr_array) -> "_Run":
+    def save(cls, path: Path, first: int, rows: sparse.csr_array) -> _Run:
         with path.open("wb") as file:  # numpy's own writers can miss a full disk
             file.writelines([rows.indptr.astype(np.int32), rows.indices.astype(np.int32), rows.data])
         return cls(path, first, first + rows.shape[0] - 1, rows.nnz, rows.dtype)

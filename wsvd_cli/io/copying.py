@@ -98,5 +98,5 @@ def _copy_attributes(source: Any, target: Any) -> None:
             continue
         try:
             target.attrs[name] = value
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             target.attrs[name] = json.dumps(value)

@@ -4,16 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from wsvd_cli.engine.source import Array, RowSource
 from wsvd_cli.errors import DataError
 
-Axis: TypeAlias = Literal["obs", "var"]
-Orientation: TypeAlias = Literal["rows", "columns"]
-Slot: TypeAlias = tuple[str, str]
+type Axis = Literal["obs", "var"]
+type Orientation = Literal["rows", "columns"]
+type Slot = tuple[str, str]
 """A place in an AnnData, such as ("obsm", "X_pca"), ("var", "wsvd_used") or ("uns", "pca")."""
 
 _TYPE_COLUMNS = ("feature_types", "feature_type")
@@ -29,7 +29,7 @@ class Categories:
     levels: Array
 
     @classmethod
-    def of(cls, labels: Array) -> "Categories":
+    def of(cls, labels: Array) -> Categories:
         """Text as categories, with the levels sorted."""
         levels = sorted(set(labels))
         code = {level: number for number, level in enumerate(levels)}

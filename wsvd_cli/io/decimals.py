@@ -22,7 +22,7 @@ class DecimalMarks:
     certain: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, separator: str, lines: list[str], line_numbers: list[int]) -> "DecimalMarks":
+    def of(cls, separator: str, lines: list[str], line_numbers: list[int]) -> DecimalMarks:
         """The marks in some lines of numbers. A point is in doubt only between semicolons."""
         first: dict[str, _Seen] = {}
         certain = set() if separator == ";" else {"."}
@@ -39,7 +39,7 @@ class DecimalMarks:
                     break
         return cls(first, frozenset(certain))
 
-    def joined(self, later: "DecimalMarks") -> "DecimalMarks":
+    def joined(self, later: DecimalMarks) -> DecimalMarks:
         return DecimalMarks(later.first | self.first, self.certain | later.certain)
 
     def check(self, name: str) -> None:

@@ -27,7 +27,7 @@ def read_span(array: Any, start: int, stop: int, threads: int = 1) -> Array:
         for number, target in enumerate(targets, first + at):
             try:
                 skipped_filters, packed = array.id.read_direct_chunk((number * length,))
-            except (RuntimeError, OSError):  # a chunk that was never written has no bytes
+            except RuntimeError, OSError:  # a chunk that was never written has no bytes
                 skipped_filters = True
             if skipped_filters:
                 plain = array[number * length : (number + 1) * length]

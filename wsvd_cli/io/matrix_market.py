@@ -58,7 +58,7 @@ def read_header(file: File, stream: IO[bytes]) -> Header:
 def _sizes(file: File, line: str, number: int, count: int) -> list[int]:
     try:
         (sizes,) = parse_numbers(line.encode(), count, WHITESPACE).tolist()
-    except (BadLine, ValueError):
+    except BadLine, ValueError:
         sizes = [-1.0]
     if not all(size >= 0 and size.is_integer() for size in sizes):
         raise DataError(

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class MemoryDataset(Dataset):
     """Any AnnData: a view or not, backed or in memory, dense or sparse. Only `annotate` changes it."""
 
-    def __init__(self, adata: "AnnData") -> None:
+    def __init__(self, adata: AnnData) -> None:
         self.name = "the AnnData"
         self.adata = adata
         self.shape = adata.shape

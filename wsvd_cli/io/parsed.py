@@ -23,11 +23,11 @@ class Frame:
         return len(self.names)
 
     @classmethod
-    def numbered(cls, length: int) -> "Frame":
+    def numbered(cls, length: int) -> Frame:
         """Names that count from 0, as anndata's do."""
         return cls(elements.as_text(np.arange(length)))
 
-    def take(self, rows: Array) -> "Frame":
+    def take(self, rows: Array) -> Frame:
         columns: dict[str, Array | Categories] = {
             name: Categories(column.codes[rows], column.levels)
             if isinstance(column, Categories)

@@ -6,13 +6,13 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 from isal.igzip import IGzipFile
 
 from wsvd_cli.io.failures import reading
 
-File: TypeAlias = Path | zipfile.Path
+type File = Path | zipfile.Path
 
 WHITESPACE = " "
 """As a separator, any run of spaces and tabs."""

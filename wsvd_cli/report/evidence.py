@@ -1,7 +1,6 @@
 """The numbers behind the report. Samples of the cells keep their cost apart from the size of the data."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +9,7 @@ from wsvd_cli.engine.source import Array, RowSource, csr_parts
 from wsvd_cli.errors import UsageError, suggestion
 from wsvd_cli.io.dataset import Categories, Dataset
 
-Column: TypeAlias = Array | Categories
+type Column = Array | Categories
 
 MOST_CELLS = 10_000
 MOST_GROUPS = 40

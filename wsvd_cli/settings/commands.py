@@ -108,7 +108,7 @@ class Annotating(Common):
         section=OUTPUT,
         help="Write under this name in place of X_pca, PCs and pca, so that several fits can share a file.",
     )
-    scheduler: "str | Client | None" = setting(
+    scheduler: str | Client | None = setting(
         default=None, kind=values.SCHEDULER, section=RUNNING, help="Run on this Dask cluster."
     )
     copy: bool = setting(
@@ -201,7 +201,7 @@ class CountData:
 class StandardErrors:
     """Where weighted SVD finds each entry's standard error."""
 
-    se: "Path | str | AnnData | None" = setting(
+    se: Path | str | AnnData | None = setting(
         default=None,
         kind=values.data("FILE"),
         section=INPUT,
@@ -350,7 +350,7 @@ class Impute(CountModel, WeightedModel, Imputing):
 class Project(FitChoice, StandardErrors, CountData, Annotating):
     """The settings of `project`. Columns and layers that are not named are those of the reference."""
 
-    reference: "Path | str | AnnData | None" = setting(
+    reference: Path | str | AnnData | None = setting(
         default=None, kind=values.data("FITTED.h5ad"), section=MODEL, help="The fitted data. Required."
     )
 

@@ -37,7 +37,7 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def resolve(command: type[Settings], given: Mapping[str, Any]) -> Settings:
+def resolve[Settings: Common](command: type[Settings], given: Mapping[str, Any]) -> Settings:
     """The settings of a command. None stands for a setting that was not given."""
     about = {field.name: about for field, about in declared(command)}
     chosen = {
@@ -50,7 +50,7 @@ def resolve(command: type[Settings], given: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def amended(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+def amended[Settings: Common](settings: Settings, changes: Mapping[str, Any]) -> Settings:
     """A copy with other defaults, which remembers what the user gave."""
     result = replace(settings, **changes)
     result.given = settings.given
@@ -60,7 +60,7 @@ def amended(settings: Settings, changes: Mapping[str, Any]) -> Settings:
 def _read(value: Any, about: About, place: str) -> Any:
     try:
         return about.kind.read(value)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise UsageError(f"{place} must be {about.kind.expected}, not {value!r:.80}.") from None
 
 

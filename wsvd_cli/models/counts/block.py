@@ -30,7 +30,7 @@ class Genes:
     sigma2: Array
 
     @cached_property
-    def tiled(self) -> "TiledGenes":
+    def tiled(self) -> TiledGenes:
         """The same, padded to whole tiles with genes whose mean is nil."""
         n_genes, n_known = self.effects.shape
         side = np.zeros((-(-n_genes // TILE) * TILE, n_known + self.factors.shape[1] + 1))
@@ -68,7 +68,7 @@ class Block:
     @classmethod
     def prepare(
         cls, rows: Rows, offset: Array, batch: Array, covariates: Array, *, position: Array, n_batches: int
-    ) -> "Block":
+    ) -> Block:
         tiles = sort_into_tiles(rows, position, int(position.max()) + 1)
         known = np.column_stack([np.ones(len(offset)), covariates]).astype(np.float32)
         levels, local = np.unique(batch, return_inverse=True)

@@ -5,7 +5,7 @@ weights span many orders of magnitude. Under the variational prior the approxima
 """
 
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 from scipy.linalg import eigh
@@ -29,7 +29,7 @@ class CellCurvature:
     basis: Array | None  # what the kernel multiplies the weights by
 
     @classmethod
-    def of(cls, genes: Genes, gene_weight: Array, ridge: Array, cell_intercept: bool) -> "CellCurvature":
+    def of(cls, genes: Genes, gene_weight: Array, ridge: Array, cell_intercept: bool) -> CellCurvature:
         size = len(ridge) + cell_intercept
         basis = cholesky.pack_outer(genes.tiled.facing_free[:, :size])
         return cls(
@@ -55,7 +55,7 @@ class SharedCellCurvature(CellCurvature):
     data_share: Array
 
     @classmethod
-    def of(cls, genes: Genes, gene_weight: Array, ridge: Array, cell_intercept: bool) -> "CellCurvature":
+    def of(cls, genes: Genes, gene_weight: Array, ridge: Array, cell_intercept: bool) -> CellCurvature:
         size, metric, ridge = len(ridge) + cell_intercept, _metric(genes, gene_weight), np.append(ridge, 0)
         base = np.diag(ridge + DAMPING + 1e-6 * np.trace(metric))
         data_share, axes = eigh(metric[:size, :size], base[:size, :size])
@@ -134,4 +134,4 @@ class GroupedGeneCurvature:
         return replace(self, centres=centres @ basis, metric=factors.T @ factors)
 
 
-GeneCurvature: TypeAlias = ExactGeneCurvature | GroupedGeneCurvature
+type GeneCurvature = ExactGeneCurvature | GroupedGeneCurvature

@@ -34,7 +34,7 @@ class CellInputs:
         """To be cut into blocks beside the counts."""
         return [MemorySource(values) for values in (self.offset, self.batch, self.covariates)]
 
-    def rows(self, rows: Array | slice) -> "CellInputs":
+    def rows(self, rows: Array | slice) -> CellInputs:
         return CellInputs(self.offset[rows], self.batch[rows], self.n_batches, self.covariates[rows])
 
 

@@ -95,7 +95,7 @@ class _Spread:
     from_genes: Array
 
     @classmethod
-    def of(cls, fit: Fit, side: Genes, loading_variance: Array) -> "_Spread":
+    def of(cls, fit: Fit, side: Genes, loading_variance: Array) -> _Spread:
         fitted = stored_genes(fit, np.flatnonzero(fit.genes_used))
         information = np.append(_weight(fitted) @ fitted.factors**2, _weight(fitted).sum())
         intercept_variance = 1 / (fit.cells_used.sum() * _weight(side) + 1)

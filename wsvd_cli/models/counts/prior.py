@@ -6,7 +6,7 @@ Both are quadratic in the scores U and in the loadings V, so both act as ridges 
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 
@@ -180,7 +180,7 @@ class Variational:
         return (scores + loadings) / 2
 
 
-Prior: TypeAlias = Ridge | Variational
+type Prior = Ridge | Variational
 
 
 def _definite(matrix: Array) -> Array:

@@ -35,7 +35,7 @@ class _Query:
     batch: Array
     covariates: Array
 
-    def block(self, cells: Array, shared: "_Shared") -> Block:
+    def block(self, cells: Array, shared: _Shared) -> Block:
         rows = self.rows if len(cells) == len(self.offset) else self.rows[cells]
         inputs = (self.offset[cells], self.batch[cells], self.covariates[cells])
         return Block.prepare(rows, *inputs, position=shared.position, n_batches=shared.n_batches)

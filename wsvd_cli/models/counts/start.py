@@ -54,7 +54,7 @@ class _Columns:
     scale: Array  # genes × 1
 
     @classmethod
-    def of(cls, sums: Sums, n_batches: int, n_free: int, most: Array) -> "_Columns":
+    def of(cls, sums: Sums, n_batches: int, n_free: int, most: Array) -> _Columns:
         regression = regress(sums["regressors"], n_batches, sums["crossed"])
         variance = (sums["squares"] - (sums["crossed"] * regression).sum(axis=0)) / n_free
         return cls(sums["crossed"], regression, np.maximum(variance, 1 / most)[:, None] ** -0.5)

@@ -32,7 +32,7 @@ class Block:
     variance: Array | None  # s² of each stored value; None where there are no standard errors
     square: Array | None = None  # Σ_i x_ij², where the weights are fixed
 
-    def with_fixed_weights(self) -> "Block":
+    def with_fixed_weights(self) -> Block:
         """Weights of 1 for observed and 0 for missing. The caller multiplies by 1/σ², gene by gene."""
         own = self.own if self.variance is None else self.own_weights(np.ones(self.values.shape[1]))
         if own is not None:
@@ -54,7 +54,7 @@ class Block:
         weights = of(1 / (self.own.data + noise))
         return with_data(self.own, weights - of(1 / noise) if self.background else weights)
 
-    def weighed(self, sigma2: Array) -> "Weighed":
+    def weighed(self, sigma2: Array) -> Weighed:
         """The block under the weights that `sigma2` gives."""
         if self.square is not None:
             return Weighed(self, self.values, self.own, self.square)
@@ -88,14 +88,14 @@ class CountBlock(Block):
     bounds: Array = field(kw_only=True)
 
     @classmethod
-    def of(cls, used: Array, values: sparse.csr_array, level: Array, variance: Array) -> "CountBlock":
+    def of(cls, used: Array, values: sparse.csr_array, level: Array, variance: Array) -> CountBlock:
         """`variance` has a row for every level."""
         present, place, sizes = np.unique(level, return_inverse=True, return_counts=True)
         square = _squares(values, place, len(present))
         order, bounds = np.argsort(place, kind="stable"), np.append(0, sizes.cumsum())
         return cls(used, values, level, True, None, variance[present], square, order=order, bounds=bounds)
 
-    def weighed(self, sigma2: Array) -> "Weighed":
+    def weighed(self, sigma2: Array) -> Weighed:
         assert self.square is not None
         weights = 1 / (self.variance + sigma2)
         once, twice = (
@@ -122,10 +122,10 @@ class Weighed(NamedTuple):
     twice: tuple[Operand, Array] | None = None  # `values` and `square` with w² for w, if found on the way
 
     @classmethod
-    def dense(cls, block: Block, values: Array, own: Rows | None) -> "Weighed":
+    def dense(cls, block: Block, values: Array, own: Rows | None) -> Weighed:
         return cls(block, values, own, np.einsum("ij,ij->j", values, block.values))
 
-    def squared(self, sigma2: Array) -> "Weighed":
+    def squared(self, sigma2: Array) -> Weighed:
         """The same with w² for w. The block must have standard errors."""
         if self.twice is None:
             assert isinstance(self.values, np.ndarray) and self.own is not None

@@ -115,7 +115,7 @@ class _Uncertainty:
     sigma2: Array  # NaN for a gene left out
 
     @classmethod
-    def of(cls, fit: Fit, reading: Reading, wanted: Array) -> "_Uncertainty":
+    def of(cls, fit: Fit, reading: Reading, wanted: Array) -> _Uncertainty:
         given = stored_genes(fit, reading.columns).given(reading, float(fit.state["cell_precision"]), True)
         asked, rank = stored_genes(fit, wanted), fit.scores.shape[1]
         twice = cholesky.pack(2 - np.eye(rank + 1))

@@ -1,6 +1,6 @@
 """Products of a block's rows, dense or sparse, with narrow dense tables. The table sets the precision."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -21,7 +21,7 @@ class Levelled(NamedTuple):
     weights: Array  # levels × columns
 
 
-Operand: TypeAlias = Rows | Levelled
+type Operand = Rows | Levelled
 
 
 def times(rows: Operand, table: Array) -> Array:
