@@ -26,15 +26,15 @@ from scoring import standard_recipe
 
 import wsvd_cli
 from wsvd_cli import simulate
-from wsvd_cli.engine.blas import gemm
 from wsvd_cli.engine.jit import kernel
-from wsvd_cli.engine.lanes import aligned
+from wsvd_cli.engine.simd.blas import gemm
+from wsvd_cli.engine.simd.vectors import aligned
 from wsvd_cli.engine.source import MemorySource
 from wsvd_cli.engine.threads import ThreadRunner
-from wsvd_cli.models.counts.block import Genes
 from wsvd_cli.models.counts.design import CellInputs
+from wsvd_cli.models.counts.likelihood.block import Genes
+from wsvd_cli.models.counts.likelihood.tiles import TILE
 from wsvd_cli.models.counts.problem import Problem
-from wsvd_cli.models.counts.tiles import TILE
 
 
 def medians(repeats: int, *jobs: Callable[[], Any]) -> list[float]:

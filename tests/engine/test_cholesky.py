@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from wsvd_cli.engine import cholesky
+from wsvd_cli.engine.simd import cholesky
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-4), (np.float64, 1e-11)])

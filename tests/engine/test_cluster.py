@@ -9,7 +9,8 @@ import pytest
 pytest.importorskip("distributed")
 
 from tests.engine.block_functions import NpyRows, as_given, climb, describe, die_once, fail
-from wsvd_cli.engine import cluster, crew, shard
+from wsvd_cli.engine.dask import cluster, shard
+from wsvd_cli.engine.dask import workers as crew
 from wsvd_cli.engine.resources import open_runner
 from wsvd_cli.engine.source import MemorySource
 from wsvd_cli.errors import BudgetError, DataError, EntryError, UsageError, WsvdError

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from tests.engine.block_functions import as_given, climb, describe
 from wsvd_cli.engine.source import MemorySource
-from wsvd_cli.engine.spool import Spool
+from wsvd_cli.engine.spill import SpillFile
 from wsvd_cli.engine.threads import ThreadRunner
 from wsvd_cli.errors import BudgetError, WsvdError
 
@@ -109,7 +109,7 @@ def test_blas_and_openmp_have_one_thread():
 def test_a_spool_returns_any_layout_as_it_was(tmp_path):
     dense = np.arange(12, dtype=np.float32).reshape(3, 4)
     arrays = [dense, dense.T, dense[:, ::2], np.empty((0, 3)), np.array([True]), np.array(["a"], object)]
-    spool = Spool(tmp_path)
+    spool = SpillFile(tmp_path)
     fetch_arrays, fetch_sparse = spool.put(arrays), spool.put({"rows": sparse.csr_array(dense)})
     np.testing.assert_array_equal(fetch_sparse()["rows"].toarray(), dense)
     for copy, array in zip(fetch_arrays(), arrays, strict=True):
@@ -119,4 +119,4 @@ def test_a_spool_returns_any_layout_as_it_was(tmp_path):
 
 def test_a_scratch_folder_that_cannot_be_written_is_named(tmp_path):
     with pytest.raises(WsvdError, match=r"absent.*--scratch"):
-        Spool(tmp_path / "absent").put(1)
+        SpillFile(tmp_path / "absent").put(1)

@@ -3,9 +3,11 @@ import logging
 import pytest
 
 from tests.io.files import Read, dense
-from wsvd_cli.io import assembly, matrix_market, table_lines
+from wsvd_cli.io import assembly
 from wsvd_cli.io.options import ReadOptions
 from wsvd_cli.io.reading import open_dataset
+from wsvd_cli.io.text.mtx import entries as matrix_market
+from wsvd_cli.io.text.table import lines as table_lines
 
 
 @pytest.fixture

@@ -17,10 +17,10 @@ from scipy import sparse
 from tests.io import files
 from tests.io.files import CELLS, COUNTS, GENES, dense
 from wsvd_cli.errors import DataError
-from wsvd_cli.io import elements
 from wsvd_cli.io.dataset import Annotations, LayerStream
-from wsvd_cli.io.inflating import read_span
 from wsvd_cli.io.memory import MemoryDataset
+from wsvd_cli.io.stores import elements
+from wsvd_cli.io.stores.inflating import read_span
 
 OBS = pd.DataFrame(
     {
@@ -184,7 +184,9 @@ def test_h5ad_in_and_out_needs_neither_anndata_nor_pandas(tmp_path):
     script = """
 import sys
 from pathlib import Path
-from wsvd_cli.io import dataset, output, reading
+from wsvd_cli.io import dataset
+from wsvd_cli.io.write import output
+from wsvd_cli.io import reading
 with reading.open_dataset(Path("counts.h5ad"), reading.ReadOptions(), memory=2**30, scratch=Path()) as data:
     data.matrix(), data.gene_aliases(), data.column("obs", "text")
     output.write_h5ad(data, dataset.Annotations({("uns", "a"): {"b": "c"}}), Path("out.h5ad"))

@@ -12,7 +12,7 @@ from tests.io import files
 from tests.io.files import CELLS, COUNTS, GENES, WRITERS
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.io.dataset import Annotations
-from wsvd_cli.io.output import write_h5ad
+from wsvd_cli.io.write.output import write_h5ad
 
 
 @pytest.mark.parametrize("memory", [2**30, 0], ids=["memory", "disk"])

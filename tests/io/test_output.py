@@ -17,11 +17,11 @@ from scipy import sparse
 from tests.io import files
 from tests.io.files import CELLS, COUNTS
 from wsvd_cli.errors import UsageError, WsvdError
-from wsvd_cli.io import elements
-from wsvd_cli.io.atomic import atomic, check_output
 from wsvd_cli.io.dataset import Annotations, LayerStream
 from wsvd_cli.io.memory import MemoryDataset
-from wsvd_cli.io.output import write_h5ad, write_table
+from wsvd_cli.io.stores import elements
+from wsvd_cli.io.write.atomic import atomic, check_output
+from wsvd_cli.io.write.output import write_h5ad, write_table
 
 SCORES = COUNTS[:, :3]
 PLAIN = {"anndata", "dict", "dataframe", "array", "string-array", "string", "numeric-scalar", "categorical"}
@@ -205,7 +205,9 @@ import os, resource, sys
 from pathlib import Path
 import numpy as np
 from wsvd_cli.errors import WsvdError
-from wsvd_cli.io import dataset, output, reading
+from wsvd_cli.io import dataset
+from wsvd_cli.io.write import output
+from wsvd_cli.io import reading
 
 def run(memory):
     with reading.open_dataset(source, reading.ReadOptions(), memory=memory, scratch=Path()) as data:
@@ -243,7 +245,9 @@ def test_a_disk_that_fills_amid_more_names_than_hdf5_caches(tmp_path):
     script = """
 import resource
 from pathlib import Path
-from wsvd_cli.io import elements, output, store
+from wsvd_cli.io.stores import elements
+from wsvd_cli.io.write import output
+from wsvd_cli.io.stores import store
 resource.setrlimit(resource.RLIMIT_FSIZE, (12_000_000, resource.RLIM_INFINITY))
 with output.atomic(Path("out.h5ad")) as path, store.open_for_writing(path) as file:
     elements.write_element(file, "names", ["ACGT" * 8] * 500_000)

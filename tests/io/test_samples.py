@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from wsvd_cli.errors import DataError
 from wsvd_cli.io.dataset import Annotations
-from wsvd_cli.io.output import write_h5ad
+from wsvd_cli.io.write.output import write_h5ad
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SOUPX = "cellranger_v2_raw_and_filtered_soupx"

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from wsvd_cli.io.scanner import BadLine, parse_numbers, read_number
+from wsvd_cli.io.text.scanner import BadLine, parse_numbers, read_number
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 

@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 from tests.io import files
 from tests.io.files import CELLS, COUNTS, GENES, IDS, save, table_text
 from wsvd_cli.errors import DataError
-from wsvd_cli.io import output
-from wsvd_cli.io.export import write_csv
+from wsvd_cli.io.write import output
+from wsvd_cli.io.write.export import write_csv
 
 quick = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 AWKWARD = ["NA", "nan", "001", "1e5", "a,b", "a;b", "Zoë", 'say "x"', "a b", "a\nb", "TRUE", "#7", "-1"]

@@ -3,7 +3,7 @@ from scipy import special
 
 from wsvd_cli.engine.source import MemorySource
 from wsvd_cli.models.genes import variable_genes
-from wsvd_cli.models.survey import survey
+from wsvd_cli.models.stats import measure_matrix
 
 
 def counts():
@@ -15,7 +15,7 @@ def counts():
 
 
 def chosen(runner, *arguments):
-    return set(np.flatnonzero(variable_genes(survey(runner, MemorySource(counts())), *arguments)))
+    return set(np.flatnonzero(variable_genes(measure_matrix(runner, MemorySource(counts())), *arguments)))
 
 
 def test_genes_rank_by_deviance_and_those_in_few_cells_come_last(runner):

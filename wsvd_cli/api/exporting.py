@@ -7,9 +7,9 @@ import numpy as np
 
 from wsvd_cli.api.slots import load_fit
 from wsvd_cli.engine.source import Array
-from wsvd_cli.io.atomic import check_output
 from wsvd_cli.io.dataset import Dataset
-from wsvd_cli.io.export import write_csv
+from wsvd_cli.io.write.atomic import check_output
+from wsvd_cli.io.write.export import write_csv
 
 Columns = dict[str, Array | None]
 

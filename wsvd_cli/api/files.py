@@ -5,8 +5,8 @@ from pathlib import Path
 from wsvd_cli.api.job import Settings, Task, open_job
 from wsvd_cli.errors import UsageError
 from wsvd_cli.events import stage
-from wsvd_cli.io.atomic import check_output
-from wsvd_cli.io.output import write_h5ad
+from wsvd_cli.io.write.atomic import check_output
+from wsvd_cli.io.write.output import write_h5ad
 from wsvd_cli.settings.commands import Impute
 
 _TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")

@@ -56,7 +56,7 @@ def fit_model(job: Job, matrix: Matrix, settings: Fitting, model: str) -> tuple[
     """Fit `model`, whose settings must be among `settings`. Returns the fit and the slots that store it."""
     check_key(job.dataset, settings.key_added)
     params = storable(settings, MODEL_SETTINGS[model])
-    provenance = {"params": params, "raw_counts": matrix.survey.is_counts}
+    provenance = {"params": params, "raw_counts": matrix.stats.is_counts}
     if model == "poisson":
         fitted, provenance["levels"] = _fit_counts(job, matrix, cast(CountModel, settings))
     else:
@@ -83,9 +83,9 @@ def _fit_counts(job: Job, matrix: Matrix, settings: CountModel) -> tuple[Fitted,
     from wsvd_cli.models import counts
 
     require_counts(matrix, settings.allow_fractional)
-    design, levels = build_design(job.dataset, settings, matrix.survey.cell_total > 0)
+    design, levels = build_design(job.dataset, settings, matrix.stats.cell_total > 0)
     options = model_options(counts.Options, settings, "poisson")
-    fit = counts.fit(job.runner, matrix.source, matrix.survey, design, options, expression_genes(job.dataset))
+    fit = counts.fit(job.runner, matrix.source, matrix.stats, design, options, expression_genes(job.dataset))
     return Fitted(fit, matrix, design), levels
 
 
@@ -93,7 +93,7 @@ def _fit_gaussian(job: Job, matrix: Matrix, settings: Fitting, model: str) -> Fi
     from wsvd_cli.models import gaussian
 
     options = model_options(gaussian.Options, settings, model)
-    arguments = (job.runner, matrix.source, matrix.survey, options, expression_genes(job.dataset))
+    arguments = (job.runner, matrix.source, matrix.stats, options, expression_genes(job.dataset))
     if model == "ppca":
         return Fitted(gaussian.fit_ppca(*arguments), matrix)
     errors = open_standard_errors(job, cast(WeightedModel, settings))

@@ -3,6 +3,7 @@
 import inspect
 import logging
 import textwrap
+from annotationlib import Format
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
@@ -83,7 +84,7 @@ def _public[**Keywords, Settings: Annotating](
 
 def _signature(group: type[Annotating]) -> inspect.Signature:
     adata = inspect.Parameter("adata", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation="AnnData")
-    parameters = inspect.signature(group).parameters
+    parameters = inspect.signature(group, annotation_format=Format.STRING).parameters
     ordered = [parameters[field.name] for field, _ in declared(group)]
     return inspect.Signature([adata, *ordered], return_annotation="AnnData | None")
 

@@ -21,7 +21,7 @@ from wsvd_cli.engine.source import Array
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log, stage
 from wsvd_cli.io.dataset import Annotations, Dataset, LayerStream, Slot
-from wsvd_cli.io.output import write_table
+from wsvd_cli.io.write.output import write_table
 from wsvd_cli.models.gaussian import FOR_IMPUTATION
 from wsvd_cli.settings.commands import Impute
 from wsvd_cli.settings.resolve import amended, flag
@@ -145,7 +145,7 @@ def _choose_model(matrix: Matrix, settings: Impute) -> tuple[str, Impute]:
     """The model that was asked for, or else the one that suits the values."""
     if settings.model != "auto":
         return settings.model, settings
-    found = matrix.survey
+    found = matrix.stats
     has_gaps = found.missing or settings.zeros_missing or settings.se is not None or settings.se_layer
     if not has_gaps and (found.is_counts or settings.allow_fractional):
         log.info("The values are counts, so denoising them with the count model.")
@@ -175,9 +175,9 @@ def _fit_or_load(job: Job, plan: _Plan) -> tuple[Fitted, dict[Slot, Any]]:
     fit = slots.load_fit(job.dataset, settings.key_added)
     if plan.model == "poisson":
         require_counts(matrix, settings.allow_fractional)
-        design, _ = build_design(job.dataset, settings, matrix.survey.cell_total > 0, plan.record["levels"])
+        design, _ = build_design(job.dataset, settings, matrix.stats.cell_total > 0, plan.record["levels"])
         return Fitted(fit, matrix, design), {}
-    if plan.record["raw_counts"] and not matrix.survey.is_counts:
+    if plan.record["raw_counts"] and not matrix.stats.is_counts:
         raise DataError(
             f"{matrix.name} held raw counts when it was fitted, and no longer does. Fit it again."
         )

@@ -11,10 +11,10 @@ from wsvd_cli.engine.resources import MATRIX_SHARE, memory_limit, open_runner, t
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import EntryError, UsageError
 from wsvd_cli.events import note, stage
-from wsvd_cli.io.atomic import check_output
 from wsvd_cli.io.dataset import Annotations, Dataset, Orientation
 from wsvd_cli.io.options import ReadOptions
 from wsvd_cli.io.reading import open_dataset
+from wsvd_cli.io.write.atomic import check_output
 from wsvd_cli.settings.commands import Annotating, Common
 
 if TYPE_CHECKING:

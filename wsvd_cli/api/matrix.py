@@ -10,7 +10,7 @@ from wsvd_cli.engine.source import Array, RowSource, csr_parts
 from wsvd_cli.errors import DataError, WsvdError
 from wsvd_cli.events import log, stage
 from wsvd_cli.io.dataset import Dataset
-from wsvd_cli.models.survey import Entry, Survey, survey
+from wsvd_cli.models.stats import Entry, MatrixStats, measure_matrix
 
 _SAMPLE_CELLS = 256  # enough of another layer to tell whether it is worth suggesting
 
@@ -22,7 +22,7 @@ class Matrix:
     dataset: Dataset
     layer: str | None
     source: RowSource
-    survey: Survey
+    stats: MatrixStats
 
     @property
     def name(self) -> str:
@@ -41,12 +41,12 @@ def open_matrix(job: Job, layer: str | None) -> Matrix:
     with stage("reading"):
         source = job.dataset.matrix(layer)
     with stage("checking values"):
-        return Matrix(job.dataset, layer, source, survey(job.runner, source))
+        return Matrix(job.dataset, layer, source, measure_matrix(job.runner, source))
 
 
 def require_counts(matrix: Matrix, allow_fractional: bool) -> None:
     """Refuse values that are not counts, and say where counts can be found."""
-    found = matrix.survey
+    found = matrix.stats
     fractional = None if allow_fractional else found.fractional
     entry = found.missing or found.infinite or found.negative or fractional
     if entry is None:

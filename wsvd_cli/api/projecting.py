@@ -42,10 +42,10 @@ def project(job: Job, settings: Project) -> Annotations:
     with stage("projecting"):
         if fit.model == "poisson":
             design = _design(matrix, settings, record)
-            found = counts.project(job.runner, matrix.source, matrix.survey, design, fit, gene_map)
+            found = counts.project(job.runner, matrix.source, matrix.stats, design, fit, gene_map)
         else:
             errors = open_standard_errors(job, settings)
-            found = gaussian.project(job.runner, matrix.source, matrix.survey, fit, gene_map, errors)
+            found = gaussian.project(job.runner, matrix.source, matrix.stats, fit, gene_map, errors)
     log.info(f"Projected {found.cells_used.sum():,} cells onto {fit.scores.shape[1]} components.")
     params = storable(settings, ["reference", "key", "layer", *_APPLICABLE[fit.model]])
     projected = _on_the_query(fit, found, gene_map)
@@ -85,7 +85,7 @@ def _gene_map(query: Dataset, reference: Dataset, fit: Fit) -> Array:
 
 def _design(matrix: Matrix, settings: Project, record: dict[str, Any]) -> counts.Design:
     require_counts(matrix, settings.allow_fractional)
-    design, _ = build_design(matrix.dataset, settings, matrix.survey.cell_total > 0, record["levels"])
+    design, _ = build_design(matrix.dataset, settings, matrix.stats.cell_total > 0, record["levels"])
     if settings.batch or "batch" not in record["params"]:
         return design
     log.info("The new cells have no column %r, so they count as one new batch.", record["params"]["batch"])

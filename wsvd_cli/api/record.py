@@ -18,7 +18,7 @@ from typing import Any
 from wsvd_cli.engine.resources import peak_memory, thread_limit
 from wsvd_cli.errors import UsageError, WsvdError
 from wsvd_cli.events import Iteration, Stage, listening
-from wsvd_cli.io.atomic import atomic, check_output
+from wsvd_cli.io.write.atomic import atomic, check_output
 from wsvd_cli.settings.commands import PYTHON_ONLY, Common
 from wsvd_cli.settings.resolve import declared
 from wsvd_cli.version import __version__

@@ -41,7 +41,7 @@ def open_runner(
         return local
     if find_spec("distributed") is None:
         raise UsageError("--scheduler needs Dask. Install it with: pip install 'dask[distributed]'")
-    from wsvd_cli.engine.cluster import open_cluster
+    from wsvd_cli.engine.dask.cluster import open_cluster
 
     return open_cluster(scheduler, local)
 

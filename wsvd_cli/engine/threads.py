@@ -18,7 +18,7 @@ from threadpoolctl import ThreadpoolController
 from wsvd_cli.engine.pool import in_order
 from wsvd_cli.engine.resources import MATRIX_SHARE
 from wsvd_cli.engine.source import RowSource
-from wsvd_cli.engine.spool import Spool
+from wsvd_cli.engine.spill import SpillFile
 from wsvd_cli.engine.sweep import Blocks, Runner, State, Sums, Work
 from wsvd_cli.errors import BudgetError
 
@@ -32,7 +32,7 @@ _release_freed_memory = partial(getattr(ctypes.CDLL(None), "malloc_trim", int), 
 class _Kept:
     """A prepared block, in memory until it is spilled. Calling it gives its data."""
 
-    def __init__(self, data: Any, spool: Spool) -> None:
+    def __init__(self, data: Any, spool: SpillFile) -> None:
         self._fetch: Callable[[], Any] = lambda: data
         self._spool = spool
 
@@ -94,7 +94,7 @@ class ThreadRunner(Runner):
         prepare: Callable[..., Any],
         keep: bool,
     ) -> list[Callable[[], Any]]:
-        spool = Spool(self.scratch)
+        spool = SpillFile(self.scratch)
 
         def build(span: tuple[int, int]) -> Any:
             return prepare(*(source.read(*span) for source in sources))

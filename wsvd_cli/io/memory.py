@@ -12,10 +12,10 @@ from scipy import sparse
 from wsvd_cli.engine.source import Array, MemorySource, RowSource
 from wsvd_cli.io.checks import canonical, check_shape, checked_csr, checked_offsets, value_type
 from wsvd_cli.io.dataset import Annotations, Axis, Categories, Dataset, LayerStream, Slot
-from wsvd_cli.io.elements import as_text
-from wsvd_cli.io.matrices import stored_matrix
 from wsvd_cli.io.sources import raw_columns, select_columns
-from wsvd_cli.io.store import Store, open_for_writing
+from wsvd_cli.io.stores.elements import as_text
+from wsvd_cli.io.stores.matrices import stored_matrix
+from wsvd_cli.io.stores.store import Store, open_for_writing
 from wsvd_cli.io.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from wsvd_cli.engine.source import Array, RowSource, block_spans
-from wsvd_cli.io import elements
 from wsvd_cli.io.dataset import Axis, Categories, Dataset, Orientation, Slot
-from wsvd_cli.io.store import open_for_writing
+from wsvd_cli.io.stores import elements
+from wsvd_cli.io.stores.store import open_for_writing
 
 
 @dataclass(frozen=True)

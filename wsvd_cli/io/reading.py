@@ -11,14 +11,14 @@ from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log
 from wsvd_cli.io.dataset import Dataset
 from wsvd_cli.io.failures import reading
-from wsvd_cli.io.mtx import read_mtx
-from wsvd_cli.io.mtx_files import find_matrix, is_matrix_file
 from wsvd_cli.io.options import ReadOptions
-from wsvd_cli.io.store import Store
-from wsvd_cli.io.stored import open_anndata
-from wsvd_cli.io.table import read_table
-from wsvd_cli.io.tenx import matrix_groups, read_tenx
-from wsvd_cli.io.text import plain_name
+from wsvd_cli.io.stores.anndata_file import open_anndata
+from wsvd_cli.io.stores.store import Store
+from wsvd_cli.io.stores.tenx import matrix_groups, read_tenx
+from wsvd_cli.io.text.files import plain_name
+from wsvd_cli.io.text.mtx.finding import find_matrix, is_matrix_file
+from wsvd_cli.io.text.mtx.reader import read_mtx
+from wsvd_cli.io.text.table.reader import read_table
 from wsvd_cli.io.workspace import Workspace
 
 _HDF5_SUFFIXES = (".h5ad", ".h5", ".hdf5")

@@ -10,8 +10,8 @@ from wsvd_cli.engine.source import Array, MemorySource, Rows, RowSource
 from wsvd_cli.errors import DataError
 from wsvd_cli.io.checks import canonical, checked_csr, checked_offsets, damaged, value_type
 from wsvd_cli.io.failures import quoted, reading
-from wsvd_cli.io.inflating import read_span
-from wsvd_cli.io.store import Store
+from wsvd_cli.io.stores.inflating import read_span
+from wsvd_cli.io.stores.store import Store
 
 
 @dataclass(frozen=True)

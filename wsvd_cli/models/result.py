@@ -40,7 +40,7 @@ class Projection:
     cell_intercept: Array | None = None
 
 
-def spread(values: Array, used: Array) -> Array:
+def scatter_rows(values: Array, used: Array) -> Array:
     """`values` in the rows marked `used`, and zeros in the others."""
     everything = np.zeros((len(used), *values.shape[1:]), values.dtype)
     everything[used] = values

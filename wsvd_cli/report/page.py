@@ -13,8 +13,8 @@ from wsvd_cli.api import slots
 from wsvd_cli.engine.source import Array
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log, stage
-from wsvd_cli.io.atomic import atomic
 from wsvd_cli.io.dataset import Categories, Dataset
+from wsvd_cli.io.write.atomic import atomic
 from wsvd_cli.models.result import Fit
 from wsvd_cli.report import evidence, plots
 from wsvd_cli.report.evidence import Column, Depth

@@ -6,7 +6,7 @@ import numpy as np
 
 from wsvd_cli.engine.source import MemorySource
 from wsvd_cli.models import counts
-from wsvd_cli.models.survey import survey
+from wsvd_cli.models.stats import measure_matrix
 
 TIGHT = {"tol": 1e-6, "max_iter": 1000}
 PLAIN = counts.Design()
@@ -36,12 +36,14 @@ def batches(codes, names=None):
 
 def fit(runner, y, design=PLAIN, eligible=None, **options):
     source = MemorySource(y)
-    return counts.fit(runner, source, survey(runner, source), design, counts.Options(**options), eligible)
+    return counts.fit(
+        runner, source, measure_matrix(runner, source), design, counts.Options(**options), eligible
+    )
 
 
 def project(runner, y, reference, gene_map=None, design=PLAIN):
     source, gene_map = MemorySource(y), np.arange(y.shape[1]) if gene_map is None else gene_map
-    return counts.project(runner, source, survey(runner, source), design, reference, gene_map)
+    return counts.project(runner, source, measure_matrix(runner, source), design, reference, gene_map)
 
 
 def impute(runner, y, found, design=PLAIN, **options):
@@ -53,7 +55,7 @@ def predictor(found):
     return found.cell_intercept[:, None] + found.gene_intercept + found.scores @ found.loadings.T
 
 
-def factors(found):
+def loadings(found):
     """U and V, in the scale of their priors."""
     to_scores = found.state["to_scores"]
     return found.scores @ np.linalg.inv(to_scores), found.loadings @ to_scores.T

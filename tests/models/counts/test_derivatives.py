@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.reference import counts as reference
-from wsvd_cli.models.counts.block import Block, Genes
-from wsvd_cli.models.counts.kernels import MIN_ETA, POISSON
+from wsvd_cli.models.counts.likelihood.block import Block, Genes
+from wsvd_cli.models.counts.likelihood.kernels import MIN_ETA, POISSON
 
 CELLS, GENES, RANK, STEP = 140, 135, 3, 1e-3  # more than one tile each way
 
@@ -17,7 +17,7 @@ CELLS, GENES, RANK, STEP = 140, 135, 3, 1e-3  # more than one tile each way
 @pytest.mark.parametrize("n_batches", [1, 3])
 def test_derivatives_match_finite_differences(poisson, n_batches):
     rng = np.random.default_rng(0)
-    free, loadings = rng.normal(0, 0.5, (CELLS, RANK + 1)), rng.normal(0, 0.5, (GENES, RANK))
+    cell_params, loadings = rng.normal(0, 0.5, (CELLS, RANK + 1)), rng.normal(0, 0.5, (GENES, RANK))
     covariate, effects = rng.normal(size=(CELLS, 1)), rng.normal(0, 0.5, (GENES, 2))
     effects[7, 0] = 6.5  # large counts take a path of their own
     batch, offsets = (
@@ -25,9 +25,9 @@ def test_derivatives_match_finite_differences(poisson, n_batches):
         rng.normal(0, 0.3, (n_batches, GENES)) * (n_batches > 1),
     )
     sigma2 = None if poisson else rng.uniform(0.05, 2, GENES)
-    facing_genes = np.column_stack([np.ones(CELLS), covariate, free[:, :-1]])
+    design_for_genes = np.column_stack([np.ones(CELLS), covariate, cell_params[:, :-1]])
     facing_cells = np.column_stack([loadings, np.ones(GENES)])
-    eta = facing_genes[:, :2] @ effects.T + free @ facing_cells.T + offsets[batch]
+    eta = design_for_genes[:, :2] @ effects.T + cell_params @ facing_cells.T + offsets[batch]
     y = rng.poisson(np.exp(eta + rng.normal(0, 0.3, eta.shape)))
     below, here, above = (reference.log_likelihoods(y, eta + h, sigma2) for h in (-STEP, 0, STEP))
     score, weight = (above - below) / (2 * STEP), (2 * here - above - below) / STEP**2
@@ -41,14 +41,14 @@ def test_derivatives_match_finite_differences(poisson, n_batches):
         offsets[: n_batches * (n_batches > 1)],
         np.full(GENES, POISSON) if poisson else sigma2,
     )
-    free = free.astype(np.float32)
-    gradient, curvature = block.cell_derivatives(free, genes.tiled, genes.tiled.facing_free**2)
+    cell_params = cell_params.astype(np.float32)
+    gradient, curvature = block.cell_derivatives(cell_params, genes.tiled, genes.tiled.design_for_cells**2)
     assert_allclose(gradient, score @ facing_cells, rtol=1e-3, atol=0.02)
     assert_allclose(curvature, weight @ facing_cells**2, rtol=1e-3)
 
-    sums = block.gene_derivatives(free, genes.tiled, basis=np.float32(facing_genes**2))
-    assert_allclose(sums["gradient"], score.T @ facing_genes, rtol=1e-3, atol=0.02)
-    assert_allclose(sums["curvature"], weight.T @ facing_genes**2, rtol=1e-3)
+    sums = block.gene_derivatives(cell_params, genes.tiled, basis=np.float32(design_for_genes**2))
+    assert_allclose(sums["gradient"], score.T @ design_for_genes, rtol=1e-3, atol=0.02)
+    assert_allclose(sums["curvature"], weight.T @ design_for_genes**2, rtol=1e-3)
     if n_batches > 1:
         members = np.eye(n_batches)[batch].T
         assert_allclose(sums["batch_score"].values, members @ score, rtol=1e-3, atol=0.02)
@@ -61,7 +61,7 @@ def test_derivatives_match_finite_differences(poisson, n_batches):
 def test_the_likelihood_keeps_its_digits_at_any_mean_and_dispersion(sigma2, level, n_cells):
     """Its sum of logarithms is taken from a product, which must neither overflow nor round to 1."""
     rng = np.random.default_rng(1)
-    free, effects = (
+    cell_params, effects = (
         rng.uniform(-1, 1, (n_cells, 1)).astype(np.float32),
         rng.uniform(-1, 1, (GENES, 1)) + level,
     )
@@ -70,9 +70,9 @@ def test_the_likelihood_keeps_its_digits_at_any_mean_and_dispersion(sigma2, leve
     block = Block.prepare(y, alike, alike, np.empty((n_cells, 0)), position=np.arange(GENES), n_batches=1)
     genes = Genes(effects, np.empty((GENES, 0)), np.empty((0, GENES)), np.full(GENES, sigma2))
     group = rng.integers(3, size=n_cells)
-    sums = block.gene_derivatives(free, genes.tiled, groups=(group, 3))
+    sums = block.gene_derivatives(cell_params, genes.tiled, groups=(group, 3))
 
-    mean = np.exp(free + effects.T)
+    mean = np.exp(cell_params + effects.T)
     fisher = mean / (1 + sigma2 * mean)
     floor = 1.001 * n_cells * np.exp(MIN_ETA)  # means are held above it, but yη is not
     assert_allclose(sums["log_spread"], np.log1p(sigma2 * mean).sum(axis=0), rtol=1e-5, atol=sigma2 * floor)
@@ -84,7 +84,7 @@ def test_the_likelihood_keeps_its_digits_at_any_mean_and_dispersion(sigma2, leve
     close = {"rtol": 1e-4, "atol": 1e-6 * fisher.sum(axis=0).max()}
     assert_allclose(sums["group_weight"], np.eye(3)[group].T @ weight, **close)
     assert_allclose(
-        block.cell_derivatives(free, genes.tiled, None)[1][:, 0],
+        block.cell_derivatives(cell_params, genes.tiled, None)[1][:, 0],
         weight.sum(axis=1),
         1e-4,
         1e-6 * fisher.sum(axis=1).max(),

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from tests.models.counts.cases import TIGHT, dispersions, factors, fit, planted, predictor
+from tests.models.counts.cases import TIGHT, dispersions, fit, loadings, planted, predictor
 from tests.models.gaussian import cases as gaussian
 from tests.reference import counts as reference
 from wsvd_cli.engine.threads import ThreadRunner
@@ -12,7 +12,7 @@ DISPERSIONS = ["gene", "common", "none"]
 
 
 def variational_parts(found):
-    (u, v), state = factors(found), found.state
+    (u, v), state = loadings(found), found.state
     return {
         "u": u,
         "v": v,
@@ -61,7 +61,7 @@ def test_the_logged_objective_is_as_stated_and_never_falls(runner, dispersion, p
         expected = reference.variational_objective(y, predictor(found), **variational_parts(found))
     else:
         expected = reference.ridge_objective(
-            y, predictor(found), *factors(found), dispersions(found), penalty
+            y, predictor(found), *loadings(found), dispersions(found), penalty
         )
     assert found.trace.converged
     assert (np.diff(found.trace.objective) >= 0).all()

@@ -4,7 +4,7 @@ import numpy as np
 
 from wsvd_cli.engine.source import MemorySource
 from wsvd_cli.models import gaussian
-from wsvd_cli.models.survey import survey
+from wsvd_cli.models.stats import measure_matrix
 
 TIGHT = {"tol": 1e-8, "max_iter": 3000}
 
@@ -14,17 +14,19 @@ def source(matrix):
 
 
 def weighted(runner, x, s=None, eligible=None, **options):
-    found = survey(runner, source(x))
+    found = measure_matrix(runner, source(x))
     return gaussian.fit_weighted(runner, source(x), found, gaussian.Options(**options), eligible, source(s))
 
 
 def ppca(runner, x, **options):
-    return gaussian.fit_ppca(runner, source(x), survey(runner, source(x)), gaussian.Options(**options))
+    return gaussian.fit_ppca(
+        runner, source(x), measure_matrix(runner, source(x)), gaussian.Options(**options)
+    )
 
 
 def project(runner, x, fit, gene_map=None, s=None):
     gene_map = np.arange(x.shape[1]) if gene_map is None else gene_map
-    return gaussian.project(runner, source(x), survey(runner, source(x)), fit, gene_map, source(s))
+    return gaussian.project(runner, source(x), measure_matrix(runner, source(x)), fit, gene_map, source(s))
 
 
 def impute(runner, x, fit, s=None, **options):

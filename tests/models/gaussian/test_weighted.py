@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 from tests.models.gaussian.cases import TIGHT, fitted, planted, rms, weighted
 from tests.reference import gaussian as reference
-from wsvd_cli.engine import cholesky
+from wsvd_cli.engine.simd import cholesky
 
 
 @pytest.mark.parametrize("solver", ["als", "em"])

@@ -2,7 +2,7 @@
 
 from wsvd_cli.models.counts.design import Design
 from wsvd_cli.models.counts.fitting import Options, fit
-from wsvd_cli.models.counts.imputing import impute
-from wsvd_cli.models.counts.projecting import project
+from wsvd_cli.models.counts.predict.imputing import impute
+from wsvd_cli.models.counts.predict.projecting import project
 
 __all__ = ["Design", "Options", "fit", "impute", "project"]

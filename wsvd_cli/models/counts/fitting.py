@@ -11,15 +11,15 @@ from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError
 from wsvd_cli.events import log, stage
 from wsvd_cli.models.counts.design import Coding, Design
-from wsvd_cli.models.counts.dispersion import Dispersion
-from wsvd_cli.models.counts.prior import Prior, Ridge, Variational
+from wsvd_cli.models.counts.likelihood.dispersion import Dispersion
 from wsvd_cli.models.counts.problem import Problem, cells_of, positions
 from wsvd_cli.models.counts.selection import DEFAULT_GENES, Selection, select
-from wsvd_cli.models.counts.solver import Point, Solver
-from wsvd_cli.models.counts.start import spectral_start
+from wsvd_cli.models.counts.solver.iteration import Point, Solver
+from wsvd_cli.models.counts.solver.prior import Prior, Ridge, Variational
+from wsvd_cli.models.counts.solver.start import spectral_start
 from wsvd_cli.models.counts.summary import summarise
 from wsvd_cli.models.result import MAX_AUTO_RANK, Fit
-from wsvd_cli.models.survey import Survey
+from wsvd_cli.models.stats import MatrixStats
 
 MAX_RANK = 200
 _TOLERANCE = {Variational: 0.01, Ridge: 0.005}
@@ -43,7 +43,7 @@ class Options:
 def fit(
     runner: Runner,
     source: RowSource,
-    survey: Survey,
+    stats: MatrixStats,
     design: Design,
     options: Options,
     eligible: Array | None = None,
@@ -53,7 +53,7 @@ def fit(
         options = replace(options, cell_intercept=False)
     with stage("choosing genes"):
         n_genes = None if options.genes == "all" else options.genes or DEFAULT_GENES
-        chosen = select(runner, source, survey, eligible, n_genes, options.min_counts)
+        chosen = select(runner, source, stats, eligible, n_genes, options.min_counts)
         coding = Coding.of(design, chosen.cell_total, chosen.cells)
         _check_size(runner, chosen, coding, options.rank)
         inputs = coding.inputs(design, chosen.cell_total).rows(chosen.cells)
@@ -83,14 +83,14 @@ def _climb(problem: Problem, options: Options) -> tuple[Solver, Point, Trace]:
     dispersion = Dispersion.by_moments(
         options.dispersion, problem.table, problem.mean**2 * np.exp(2 * problem.inputs.offset).sum()
     )
-    genes = problem.null_genes(dispersion.sigma2, start.factors.shape[1])
-    genes.effects[:, 0] -= np.minimum((start.factors**2).sum(axis=1), 1) / 2  # keeps the mean of exp(η)
+    genes = problem.null_genes(dispersion.sigma2, start.loadings.shape[1])
+    genes.effects[:, 0] -= np.minimum((start.loadings**2).sum(axis=1), 1) / 2  # keeps the mean of exp(η)
     prior: Prior = start.prior.weighted(problem.weight(dispersion.sigma2))
     if options.penalty is not None:
-        prior = Ridge(options.penalty, start.factors.shape)
+        prior = Ridge(options.penalty, start.loadings.shape)
     solver = Solver(problem, cell_intercept=options.cell_intercept, drop_factors=options.rank is None)
-    genes = replace(genes, factors=start.factors)
-    point = solver.start(genes, dispersion, prior, start.cells, start.factors.T @ start.factors)
+    genes = replace(genes, loadings=start.loadings)
+    point = solver.start(genes, dispersion, prior, start.cells, start.loadings.T @ start.loadings)
     tol = options.tol if options.tol is not None else _TOLERANCE[type(prior)]
     return solver, *iterate(
         point, solver.advance, max_iter=options.max_iter, tol=tol, min_iter=solver.min_iter

@@ -7,9 +7,9 @@ from scipy import sparse
 
 from wsvd_cli.engine.source import Array, RowSource, RowSubset
 from wsvd_cli.engine.sweep import Blocks, Runner, SomeRows, Sums
-from wsvd_cli.models.counts.block import Block, Genes
 from wsvd_cli.models.counts.design import CellInputs
-from wsvd_cli.models.counts.dispersion import CountTable, fisher_weight
+from wsvd_cli.models.counts.likelihood.block import Block, Genes
+from wsvd_cli.models.counts.likelihood.dispersion import CountTable, fisher_weight
 from wsvd_cli.models.counts.regression import regressors
 
 

@@ -8,10 +8,10 @@ from wsvd_cli.engine.source import Array, RowSource
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError
 from wsvd_cli.events import log
+from wsvd_cli.models.counts.likelihood.tiles import MAX_COUNT
 from wsvd_cli.models.counts.problem import cells_of
-from wsvd_cli.models.counts.tiles import MAX_COUNT
 from wsvd_cli.models.genes import variable_genes
-from wsvd_cli.models.survey import Survey, survey
+from wsvd_cli.models.stats import MatrixStats, measure_matrix
 
 DEFAULT_GENES = 5000
 
@@ -30,19 +30,19 @@ class Selection:
 def select(
     runner: Runner,
     source: RowSource,
-    whole: Survey,
+    whole: MatrixStats,
     eligible: Array | None,
     n_genes: int | None,
     min_counts: float | None,
 ) -> Selection:
     """Leave out empty cells and droplets, then choose `n_genes` genes, or with None all that were seen."""
-    whole = whole if eligible is None or eligible.all() else survey(runner, source, eligible)
+    whole = whole if eligible is None or eligible.all() else measure_matrix(runner, source, eligible)
     if whole.gene_total.max(initial=0) > MAX_COUNT:
         raise DataError(f"A gene has over {MAX_COUNT:.0e} counts, which no assay gives. Check the matrix.")
     cells, left_out = choose_cells(whole.cell_total, min_counts)
     kept = whole
     if whole.cell_total[~cells].any() and cells.any():
-        kept = survey(runner, cells_of(source, cells), eligible)
+        kept = measure_matrix(runner, cells_of(source, cells), eligible)
     genes = variable_genes(kept, n_genes)
     if cells.sum() < 3 or genes.sum() < 2:
         raise DataError(

@@ -3,8 +3,8 @@
 import numpy as np
 
 from wsvd_cli.engine.source import Array
-from wsvd_cli.models.counts.block import Genes
-from wsvd_cli.models.counts.prior import Prior, Ridge, Variational
+from wsvd_cli.models.counts.likelihood.block import Genes
+from wsvd_cli.models.counts.solver.prior import Prior, Ridge, Variational
 from wsvd_cli.models.result import Fit
 
 
@@ -15,7 +15,7 @@ def stored_genes(fit: Fit, genes: Array) -> Genes:
     sigma2 = np.full(len(genes), np.exp(fit.state["log_sigma2_centre"]))
     return Genes(
         effects=np.column_stack([fit.gene_intercept[genes], slopes]),
-        factors=fit.loadings[genes] @ fit.state["to_scores"].T,
+        loadings=fit.loadings[genes] @ fit.state["to_scores"].T,
         batch_offsets=per_gene.get("batch_offsets", nothing)[genes].T,
         sigma2=sigma2 if fit.gene_sigma2 is None else fit.gene_sigma2[genes],
     )

@@ -6,15 +6,15 @@ from scipy.special import logsumexp
 from wsvd_cli.engine.loop import Trace
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
-from wsvd_cli.models.counts.block import Block, Genes, TiledGenes
-from wsvd_cli.models.counts.cells import Cells, Gauge
 from wsvd_cli.models.counts.design import Coding
-from wsvd_cli.models.counts.prior import Prior, Ridge
+from wsvd_cli.models.counts.likelihood.block import Block, Genes, TiledGenes
 from wsvd_cli.models.counts.problem import Problem
 from wsvd_cli.models.counts.selection import Selection
-from wsvd_cli.models.counts.solver import Point, Solver
+from wsvd_cli.models.counts.solver.cells import Cells, Gauge
+from wsvd_cli.models.counts.solver.iteration import Point, Solver
+from wsvd_cli.models.counts.solver.prior import Prior, Ridge
 from wsvd_cli.models.counts.support import report_support
-from wsvd_cli.models.result import Fit, principal_axes, spread
+from wsvd_cli.models.result import Fit, principal_axes, scatter_rows
 
 
 def summarise(solver: Solver, point: Point, trace: Trace, chosen: Selection, coding: Coding) -> Fit:
@@ -22,18 +22,22 @@ def summarise(solver: Solver, point: Point, trace: Trace, chosen: Selection, cod
     problem, runner = solver.problem, solver.problem.runner
     explained = _deviance_explained(problem, point)
     final, gauge = solver.regauge(point, refit=True, drop=False)
-    free = np.concatenate(runner.sweep(problem.blocks, _regauged, gauge, point.cells)[1]["free"])
+    cell_params = np.concatenate(
+        runner.sweep(problem.blocks, _regauged, gauge, point.cells)[1]["cell_params"]
+    )
     genes, moment = final.genes, final.sums["moment"]
-    to_scores, axes, variance = principal_axes(moment / (problem.n_cells - 1), genes.factors)
-    supported = report_support(problem, final, free[:, :-1])
-    cell_intercept, gene_intercept, batch_offsets = _intercepts(solver, genes, free[:, -1], chosen)
+    to_scores, axes, variance = principal_axes(moment / (problem.n_cells - 1), genes.loadings)
+    supported = report_support(problem, final, cell_params[:, :-1])
+    cell_intercept, gene_intercept, batch_offsets = _intercepts(solver, genes, cell_params[:, -1], chosen)
     per_gene = {"mean": chosen.gene_total / problem.n_cells}
     if len(batch_offsets):
-        per_gene["batch_offsets"] = spread(batch_offsets.T.astype(np.float32), chosen.genes)
+        per_gene["batch_offsets"] = scatter_rows(batch_offsets.T.astype(np.float32), chosen.genes)
     if genes.effects.shape[1] > 1:
-        per_gene["covariate_effects"] = spread(genes.effects[:, 1:] / coding.covariate_scale, chosen.genes)
+        per_gene["covariate_effects"] = scatter_rows(
+            genes.effects[:, 1:] / coding.covariate_scale, chosen.genes
+        )
     if not isinstance(final.prior, Ridge):
-        per_gene["prior_scale"] = spread(final.prior.gene_scale, chosen.genes)
+        per_gene["prior_scale"] = scatter_rows(final.prior.gene_scale, chosen.genes)
     state = {
         "left_out": chosen.left_out,
         "supported_rank": supported,
@@ -46,15 +50,15 @@ def summarise(solver: Solver, point: Point, trace: Trace, chosen: Selection, cod
     }
     return Fit(
         model="poisson",
-        scores=spread(free[:, :-1] @ to_scores.astype(np.float32), chosen.cells),
-        loadings=spread(axes, chosen.genes),
+        scores=scatter_rows(cell_params[:, :-1] @ to_scores.astype(np.float32), chosen.cells),
+        loadings=scatter_rows(axes, chosen.genes),
         variance=variance,
         variance_ratio=explained * variance / max(variance.sum(), 1e-300),
         gene_intercept=gene_intercept,
         genes_used=chosen.genes,
         cells_used=chosen.cells,
         trace=trace,
-        gene_sigma2=spread(genes.sigma2, chosen.genes) if final.dispersion.kind == "gene" else None,
+        gene_sigma2=scatter_rows(genes.sigma2, chosen.genes) if final.dispersion.kind == "gene" else None,
         cell_intercept=cell_intercept,
         per_gene=per_gene,
         state=state,
@@ -110,4 +114,4 @@ def _measure_null(block: Block, _: None, genes: TiledGenes) -> tuple[None, Sums]
 
 
 def _regauged(block: Block, cells: Cells, gauge: Gauge) -> tuple[None, Sums]:
-    return None, {"free": [gauge(block, cells.free)]}
+    return None, {"cell_params": [gauge(block, cells.cell_params)]}

@@ -7,10 +7,10 @@ from numpy.polynomial.legendre import legvander
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.events import log
-from wsvd_cli.models.counts.prior import Variational
 from wsvd_cli.models.counts.problem import Problem
-from wsvd_cli.models.counts.solver import Point
-from wsvd_cli.models.counts.start import spectral_start
+from wsvd_cli.models.counts.solver.iteration import Point
+from wsvd_cli.models.counts.solver.prior import Variational
+from wsvd_cli.models.counts.solver.start import spectral_start
 
 _DEPTH_TERMS, _CELLS_PER_TERM = 8, 50
 _BEYOND_DOUBT = 3.0  # a factor's worth apart from depth; one that is fitted to noise is worth about 1
@@ -21,7 +21,7 @@ def report_support(problem: Problem, point: Point, scores: Array) -> int:
     prior, moment = point.prior, point.sums["moment"]
     if not isinstance(prior, Variational):
         return point.rank
-    worth, depth = prior.worth(moment, point.genes.factors), _depth_terms(problem.inputs.offset)
+    worth, depth = prior.worth(moment, point.genes.loadings), _depth_terms(problem.inputs.offset)
     by_depth = np.square(np.linalg.qr(depth).Q.astype(np.float32).T @ scores).sum(axis=0)
     apart = worth * (1 - by_depth / np.maximum(np.diag(moment), 1e-30))
     if apart.max() < _BEYOND_DOUBT and not _stands_above_noise(problem, depth):

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from wsvd_cli.engine import cholesky
 from wsvd_cli.engine.loop import Trace, iterate
+from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
 from wsvd_cli.models.gaussian.expectation import Expectation, Genes, expect
 from wsvd_cli.models.gaussian.noise import Noise

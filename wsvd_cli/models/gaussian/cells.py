@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wsvd_cli.engine import cholesky
+from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
 from wsvd_cli.models.gaussian.block import Block, Weighed, stored_values

@@ -9,11 +9,11 @@ from wsvd_cli.engine.sweep import Runner, Sums
 from wsvd_cli.errors import EntryError
 from wsvd_cli.models.gaussian.block import Background, Block, stored_values
 from wsvd_cli.models.gaussian.products import transposed_times
-from wsvd_cli.models.gaussian.reading import Reading
+from wsvd_cli.models.gaussian.reading import Preprocessing
 
 
 @dataclass(frozen=True)
-class Census:
+class ObservedStats:
     """What the chosen columns hold."""
 
     observed: Array  # whether each has any value
@@ -23,7 +23,7 @@ class Census:
     exact: bool  # whether some observed value has s = 0
 
 
-def take_census(runner: Runner, sources: list[RowSource], reading: Reading) -> Census:
+def take_census(runner: Runner, sources: list[RowSource], reading: Preprocessing) -> ObservedStats:
     """`sources` is the matrix, and its standard errors if it has them."""
     blocks = runner.load(sources, _as_read, keep=False)
     _, sums = runner.sweep(blocks, _count_block, replace(reading, weighted=len(sources) > 1))
@@ -39,7 +39,7 @@ def take_census(runner: Runner, sources: list[RowSource], reading: Reading) -> C
     weight = Background(np.ones((1, len(reading.columns)))).total(sums, "weight")[:, 0]
     observed = weight > 0
     weight = np.where(observed, weight, 1)
-    return Census(
+    return ObservedStats(
         observed=observed,
         centre=None if sums["implicit zeros"] else sums["total"] / weight,
         spread=np.sqrt(sums["square"] / weight),
@@ -52,7 +52,7 @@ def _as_read(rows: Rows, errors: Rows | None = None) -> tuple[Rows, Rows | None]
     return rows, errors
 
 
-def _count_block(data: tuple[Rows, Rows | None], _: None, reading: Reading) -> tuple[None, Sums]:
+def _count_block(data: tuple[Rows, Rows | None], _: None, reading: Preprocessing) -> tuple[None, Sums]:
     rows, errors = data
     block = reading.block(rows, errors)
     variance = _own_variance(block)

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wsvd_cli.engine import cholesky
+from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import State, Sums
 from wsvd_cli.models.gaussian.cells import Given, learn_block, packed_dots
 from wsvd_cli.models.gaussian.problem import Problem
-from wsvd_cli.models.gaussian.reading import Reading
+from wsvd_cli.models.gaussian.reading import Preprocessing
 
 # Residuals are found as differences of sums of squares. Above these ratios, single precision loses them.
 MAX_SINGLE_SIGNAL = 500  # on average over the genes, for the objective
@@ -35,7 +35,7 @@ class Genes:
             second += self.covariance
         return second
 
-    def given(self, reading: Reading, precision: float, uncertain: bool = False) -> Given:
+    def given(self, reading: Preprocessing, precision: float, uncertain: bool = False) -> Given:
         """What the blocks need to find their cells' posteriors, in the precision of `reading`."""
         dtype, factor = reading.dtype, reading.gene_factor(self.sigma2)[:, None]
         second = self.second_moments(dtype)

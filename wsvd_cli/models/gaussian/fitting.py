@@ -15,18 +15,18 @@ from wsvd_cli.models.gaussian.em import check_em, fit_em
 from wsvd_cli.models.gaussian.expectation import Genes
 from wsvd_cli.models.gaussian.options import Options
 from wsvd_cli.models.gaussian.priors import Prior, Ridge
-from wsvd_cli.models.gaussian.problem import Problem, pose
+from wsvd_cli.models.gaussian.problem import Problem, build_problem
 from wsvd_cli.models.gaussian.start import first_guess, fit_null
 from wsvd_cli.models.gaussian.stored import Solution, as_fit, posterior_means
 from wsvd_cli.models.gaussian.variational import choose_rank, fit_variational
 from wsvd_cli.models.result import MAX_AUTO_RANK, MIN_AUTO_RANK, Fit
-from wsvd_cli.models.survey import Survey
+from wsvd_cli.models.stats import MatrixStats
 
 
 def fit_weighted(
     runner: Runner,
     source: RowSource,
-    survey: Survey,
+    stats: MatrixStats,
     options: Options,
     eligible: Array | None = None,
     errors: RowSource | None = None,
@@ -34,7 +34,7 @@ def fit_weighted(
     """Weighted SVD of the genes marked in `eligible`. `Fit.model` is "wsvd"."""
     sources = [source] if errors is None else [source, errors]
     with stage("prepare"):
-        problem = pose(runner, sources, survey, options, eligible, weighted_model=True)
+        problem = build_problem(runner, sources, stats, options, eligible, weighted_model=True)
         if options.solver == "em":
             check_em(options, problem.shape[1])
         rank = _starting_rank(problem, options)
@@ -60,12 +60,12 @@ def fit_weighted(
 
 
 def fit_ppca(
-    runner: Runner, source: RowSource, survey: Survey, options: Options, eligible: Array | None = None
+    runner: Runner, source: RowSource, stats: MatrixStats, options: Options, eligible: Array | None = None
 ) -> Fit:
     """Probabilistic PCA of the genes marked in `eligible`. `Fit.model` is "ppca"."""
     options = replace(options, sigma2=None, penalty=None, center=True, noise="common")
     with stage("prepare"):
-        problem = pose(runner, [source], survey, options, eligible, weighted_model=False)
+        problem = build_problem(runner, [source], stats, options, eligible, weighted_model=False)
         rank = _starting_rank(problem, options)
         null = fit_null(problem, options)
     start = choose_rank(problem, null, rank, options) if options.rank is None else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wsvd_cli.engine import cholesky
+from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import RUN_ENTRIES, Array, Rows, RowSource, row_runs
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError, UsageError
@@ -13,16 +13,16 @@ from wsvd_cli.events import log
 from wsvd_cli.models.gaussian.cells import Given, posterior
 from wsvd_cli.models.gaussian.census import take_census
 from wsvd_cli.models.gaussian.problem import check_values, load
-from wsvd_cli.models.gaussian.reading import Reading
+from wsvd_cli.models.gaussian.reading import Preprocessing
 from wsvd_cli.models.gaussian.stored import posterior_means, stored_genes, stored_reading
-from wsvd_cli.models.result import Fit, Projection, spread
-from wsvd_cli.models.survey import Survey
+from wsvd_cli.models.result import Fit, Projection, scatter_rows
+from wsvd_cli.models.stats import MatrixStats
 
 
 def project(
     runner: Runner,
     source: RowSource,
-    survey: Survey,
+    stats: MatrixStats,
     reference: Fit,
     gene_map: Array,
     errors: RowSource | None = None,
@@ -31,8 +31,8 @@ def project(
 
     The reference's transform and its reading of zeros apply. Genes that the query lacks are unobserved.
     """
-    check_values(survey, logged=reference.state["transform"] == "log")
-    if reference.state["errors"] == "poisson" and not survey.is_counts:
+    check_values(stats, logged=reference.state["transform"] == "log")
+    if reference.state["errors"] == "poisson" and not stats.is_counts:
         raise DataError("The reference was fitted to raw counts, and the new cells' values are not counts.")
     columns = np.flatnonzero((gene_map >= 0) & reference.genes_used[gene_map])
     if len(columns) == 0:
@@ -44,7 +44,7 @@ def project(
     problem = load(runner, sources, stored_reading(reference, gene_map, columns, errors is not None))
     means = posterior_means(problem, genes, float(reference.state["cell_precision"]))
     scores = (means - reference.state["centre"]) @ reference.state["to_scores"]
-    return Projection(spread(scores.astype(np.float32), problem.cells_used), problem.cells_used)
+    return Projection(scatter_rows(scores.astype(np.float32), problem.cells_used), problem.cells_used)
 
 
 def impute(
@@ -91,7 +91,7 @@ def _checked_sources(
     if errors is not None and fit.state["transform"] == "log":
         raise UsageError("The model was fitted to logged counts, for which standard errors cannot be given.")
     sources = [source] if errors is None else [source, errors]
-    reading = Reading(columns, bool(fit.state["zeros_missing"]))
+    reading = Preprocessing(columns, bool(fit.state["zeros_missing"]))
     exact = (
         fit.state["errors"] != "poisson" if errors is None else take_census(runner, sources, reading).exact
     )
@@ -106,7 +106,7 @@ def _checked_sources(
 class _Uncertainty:
     """Var(ũ_i·ṽ_j) = trace(Cov u_i · E[v_j v_j']) + E ũ_i' · Cov ṽ_j · E ũ_i, for the genes asked for."""
 
-    reading: Reading
+    reading: Preprocessing
     given: Given
     moment: Array  # packed; the covariance of a cell with nothing observed
     centre: Array
@@ -115,7 +115,7 @@ class _Uncertainty:
     sigma2: Array  # NaN for a gene left out
 
     @classmethod
-    def of(cls, fit: Fit, reading: Reading, wanted: Array) -> _Uncertainty:
+    def of(cls, fit: Fit, reading: Preprocessing, wanted: Array) -> _Uncertainty:
         given = stored_genes(fit, reading.columns).given(reading, float(fit.state["cell_precision"]), True)
         asked, rank = stored_genes(fit, wanted), fit.scores.shape[1]
         twice = cholesky.pack(2 - np.eye(rank + 1))
@@ -148,7 +148,7 @@ class _Chunk:
     fit: Fit
     sources: list[RowSource]
     genes: Array
-    observed: Reading | None  # None for the low-rank part alone
+    observed: Preprocessing | None  # None for the low-rank part alone
     uncertainty: _Uncertainty | None
 
     def __call__(self, span: slice) -> dict[str, Array]:

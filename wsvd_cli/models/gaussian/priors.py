@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from wsvd_cli.engine import cholesky
+from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
 from wsvd_cli.models.gaussian.expectation import Expectation, Genes
 

@@ -10,11 +10,11 @@ from wsvd_cli.errors import DataError, EntryError, UsageError
 from wsvd_cli.events import log
 from wsvd_cli.models.gaussian import counts
 from wsvd_cli.models.gaussian.block import Background, Block, Weighed
-from wsvd_cli.models.gaussian.census import Census, take_census
+from wsvd_cli.models.gaussian.census import ObservedStats, take_census
 from wsvd_cli.models.gaussian.options import Options
-from wsvd_cli.models.gaussian.reading import Reading
+from wsvd_cli.models.gaussian.reading import Preprocessing
 from wsvd_cli.models.genes import variable_genes
-from wsvd_cli.models.survey import Survey
+from wsvd_cli.models.stats import MatrixStats
 
 VARIABLE_GENES = 2000
 _SINGLE_ABOVE = 500_000  # entries; a smaller fit is quick in double precision
@@ -28,7 +28,7 @@ class Problem:
 
     runner: Runner
     sources: list[RowSource]
-    reading: Reading
+    reading: Preprocessing
     blocks: Blocks
     cells_used: Array
     count: Array  # the number of observed values of each gene
@@ -49,17 +49,17 @@ class Problem:
         return np.isin(np.arange(self.sources[0].shape[1]), self.reading.columns)
 
 
-def pose(
+def build_problem(
     runner: Runner,
     sources: list[RowSource],
-    survey: Survey,
+    stats: MatrixStats,
     options: Options,
     eligible: Array | None,
     *,
     weighted_model: bool,
 ) -> Problem:
     """Decide how to read the matrix, and load it. `sources` is the matrix, and perhaps its errors."""
-    reading, census, left_out = _choose_reading(runner, sources, survey, options, eligible, weighted_model)
+    reading, census, left_out = _choose_reading(runner, sources, stats, options, eligible, weighted_model)
     if options.sigma2 == 0 and weighted_model and census is not None and census.exact:
         raise UsageError(
             "With --sigma2 0, every observed value needs a standard error above 0. "
@@ -81,22 +81,22 @@ def pose(
 def _choose_reading(
     runner: Runner,
     sources: list[RowSource],
-    survey: Survey,
+    stats: MatrixStats,
     options: Options,
     eligible: Array | None,
     weighted_model: bool,
-) -> tuple[Reading, Census | None, dict[str, int]]:
+) -> tuple[Preprocessing, ObservedStats | None, dict[str, int]]:
     """The transform and the genes; the census, unless the values are raw counts; and the genes left out."""
     eligible = np.ones(sources[0].shape[1], bool) if eligible is None else eligible
     given = len(sources) > 1
-    raw = survey.is_counts and not options.zeros_missing
+    raw = stats.is_counts and not options.zeros_missing
     logged = options.transform == "log" or (options.transform == "auto" and raw and not given)
     if logged and given:
         raise UsageError("Standard errors would not hold after --transform log. Use --transform none.")
-    check_values(survey, logged)
-    reading = Reading(np.flatnonzero(eligible), options.zeros_missing)
+    check_values(stats, logged)
+    reading = Preprocessing(np.flatnonzero(eligible), options.zeros_missing)
     if logged:
-        reading = _for_counts(reading, survey, options, eligible, poisson=raw and weighted_model)
+        reading = _for_counts(reading, stats, options, eligible, poisson=raw and weighted_model)
     left_out = {"genes not among the variable ones": int(eligible.sum()) - len(reading.columns)}
     census = None if logged and raw else take_census(runner, sources, reading)
     if census is not None:
@@ -105,7 +105,7 @@ def _choose_reading(
     return reading, census, left_out
 
 
-def load(runner: Runner, sources: list[RowSource], reading: Reading) -> Problem:
+def load(runner: Runner, sources: list[RowSource], reading: Preprocessing) -> Problem:
     """Read the blocks, and count what they hold."""
     blocks = runner.load(sources, reading.block)
     levels = 1 if reading.poisson is None else len(reading.poisson)
@@ -123,11 +123,11 @@ def load(runner: Runner, sources: list[RowSource], reading: Reading) -> Problem:
     )
 
 
-def check_values(survey: Survey, logged: bool) -> None:
+def check_values(stats: MatrixStats, logged: bool) -> None:
     """Refuse the values that no Gaussian fit can take."""
-    if entry := survey.infinite:
+    if entry := stats.infinite:
         problem = "Values must be finite; leave one empty (NaN) to mark it as missing."
-    elif logged and (entry := survey.negative):
+    elif logged and (entry := stats.negative):
         problem = "The log transform is for counts; fit other values with --transform none."
     else:
         return
@@ -135,14 +135,14 @@ def check_values(survey: Survey, logged: bool) -> None:
 
 
 def _for_counts(
-    reading: Reading, survey: Survey, options: Options, eligible: Array, poisson: bool
-) -> Reading:
+    reading: Preprocessing, stats: MatrixStats, options: Options, eligible: Array, poisson: bool
+) -> Preprocessing:
     wanted = VARIABLE_GENES if options.genes is None else options.genes
-    columns = np.flatnonzero(variable_genes(survey, wanted if isinstance(wanted, int) else None, eligible))
+    columns = np.flatnonzero(variable_genes(stats, wanted if isinstance(wanted, int) else None, eligible))
     if len(columns) == 0:
         raise DataError("Every count is 0, so there is nothing to fit.")
-    totals = np.where(eligible, survey.gene_total, 0)
-    expected = totals / survey.cell_total.sum() * np.median(survey.cell_total[survey.cell_total > 0])
+    totals = np.where(eligible, stats.gene_total, 0)
+    expected = totals / stats.cell_total.sum() * np.median(stats.cell_total[stats.cell_total > 0])
     log.info(
         "Treating the values as raw counts: normalised by depth and logged, %s genes%s. "
         "--transform none fits them as they are.",
@@ -153,14 +153,14 @@ def _for_counts(
     return replace(reading, columns=columns, depth=counts.Depth(expected), poisson=variance, weighted=poisson)
 
 
-def _after_census(reading: Reading, census: Census, center: bool) -> Reading:
+def _after_census(reading: Preprocessing, census: ObservedStats, center: bool) -> Preprocessing:
     shift = census.centre[census.observed] if center and census.centre is not None else None
     columns = reading.columns[census.observed]
     return replace(reading, columns=columns, shift=shift, weighted=census.error_variance > 0)
 
 
 def _single_precision_will_do(
-    n_cells: int, reading: Reading, census: Census | None, options: Options
+    n_cells: int, reading: Preprocessing, census: ObservedStats | None, options: Options
 ) -> bool:
     """Without a penalty systems can be singular, and weights over a background cancel against it."""
     small = n_cells * len(reading.columns) < _SINGLE_ABOVE

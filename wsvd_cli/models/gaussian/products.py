@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from wsvd_cli.engine.jit import helper, kernel
-from wsvd_cli.engine.lanes import aligned, from_strips, in_strips, load, store, zeros
+from wsvd_cli.engine.simd.vectors import aligned, from_panels, load, store, to_panels, zeros
 from wsvd_cli.engine.source import Array, Rows, csr_parts
 
 _LANES = 16  # columns of a table that a sparse product takes at a time, so that they stay in the cache
@@ -29,11 +29,11 @@ def times(rows: Operand, table: Array) -> Array:
     if isinstance(rows, np.ndarray):
         return rows.astype(table.dtype, copy=False) @ table
     (matrix, order, bounds, weights), dtype = _levelled(rows, table.dtype), table.dtype
-    tables = in_strips(table, _LANES, dtype)
+    tables = to_panels(table, _LANES, dtype)
     scaled = aligned(len(table), _LANES, dtype=dtype)
     results = aligned(len(tables), matrix.shape[0], _LANES, dtype=dtype)
     _gather(_parts(matrix, dtype), order, bounds, weights, tables, scaled, results)
-    return from_strips(results, table.shape[1])
+    return from_panels(results, table.shape[1])
 
 
 def transposed_times(rows: Operand, table: Array) -> Array:
@@ -86,11 +86,11 @@ def _levelled(rows: sparse.csr_array | Levelled, dtype: Any) -> Levelled:
 
 def _scattered(rows: Levelled, table: Array, powers: int) -> list[Array]:
     (matrix, order, bounds, weights), dtype = rows, table.dtype
-    tables = in_strips(table, _LANES, dtype)
+    tables = to_panels(table, _LANES, dtype)
     sums = aligned(matrix.shape[1], _LANES, dtype=dtype)
     results = aligned(powers, len(tables), *sums.shape, dtype=dtype)
     _scatter(_parts(matrix, dtype), order, bounds, weights, tables, sums, results)
-    return [from_strips(result, table.shape[1]) for result in results]
+    return [from_panels(result, table.shape[1]) for result in results]
 
 
 @helper

@@ -14,7 +14,7 @@ _FULL_ABOVE = 0.25  # the share of entries stored over which sparse standard err
 
 
 @dataclass(frozen=True)
-class Reading:
+class Preprocessing:
     """Which columns to take, and what their values mean."""
 
     columns: Array

@@ -13,7 +13,7 @@ from wsvd_cli.models.gaussian.expectation import Genes, expect
 from wsvd_cli.models.gaussian.noise import LEAST_SHARE, Noise
 from wsvd_cli.models.gaussian.options import Options
 from wsvd_cli.models.gaussian.problem import Problem
-from wsvd_cli.models.gaussian.reading import Reading
+from wsvd_cli.models.gaussian.reading import Preprocessing
 from wsvd_cli.models.gaussian.spectrum import Covariance, Spectrum, noise_level, supported_rank
 
 _NULL_STEPS = 2
@@ -146,7 +146,7 @@ def _look_beneath(guess: Guess, covariance: Covariance) -> Guess:
     )
 
 
-def _residual_block(reading: Reading, given: Given, mean: Array, *rows: Rows) -> Block:
+def _residual_block(reading: Preprocessing, given: Given, mean: Array, *rows: Rows) -> Block:
     block = reading.block(*rows)
     if not block.used.any():
         return block

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from wsvd_cli.engine import cholesky
 from wsvd_cli.engine.loop import Trace
+from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
 from wsvd_cli.events import log
 from wsvd_cli.models.gaussian import counts
@@ -14,9 +14,9 @@ from wsvd_cli.models.gaussian.cells import packed_dots, score_block
 from wsvd_cli.models.gaussian.expectation import Genes, expect
 from wsvd_cli.models.gaussian.priors import Learned, Prior
 from wsvd_cli.models.gaussian.problem import Problem
-from wsvd_cli.models.gaussian.reading import Reading
+from wsvd_cli.models.gaussian.reading import Preprocessing
 from wsvd_cli.models.gaussian.start import Null
-from wsvd_cli.models.result import Fit, principal_axes, spread
+from wsvd_cli.models.result import Fit, principal_axes, scatter_rows
 
 
 @dataclass(frozen=True)
@@ -54,15 +54,15 @@ def as_fit(model: str, problem: Problem, null: Null, solution: Solution, center:
             log.warning("Left out %s %s.", f"{count:,}", reason)
     return Fit(
         model=model,
-        scores=spread((factors @ to_scores).astype(np.float32), problem.cells_used),
-        loadings=spread(axes.astype(reading.dtype), used),
+        scores=scatter_rows((factors @ to_scores).astype(np.float32), problem.cells_used),
+        loadings=scatter_rows(axes.astype(reading.dtype), used),
         variance=variance,
         variance_ratio=explained * variance / max(variance.sum(), np.finfo(float).tiny),
-        gene_intercept=spread(mu + genes.loadings @ centre, used),
+        gene_intercept=scatter_rows(mu + genes.loadings @ centre, used),
         genes_used=used,
         cells_used=problem.cells_used,
         trace=solution.trace,
-        gene_sigma2=spread(genes.sigma2, used) if null.noise.per_gene else None,
+        gene_sigma2=scatter_rows(genes.sigma2, used) if null.noise.per_gene else None,
         per_gene=_per_gene(problem, null, solution, mu),
         state=_state(problem, solution) | {"centre": centre, "to_scores": to_scores, "moment": moment},
     )
@@ -94,7 +94,7 @@ def _per_gene(problem: Problem, null: Null, solution: Solution, mu: Array) -> di
     if isinstance(solution.prior, Learned):
         arrays |= {"covariance_row": np.arange(len(mu)), "prior_scale": solution.prior.scale}
     depth = {} if problem.reading.depth is None else {"expected_count": problem.reading.depth.expected}
-    return {name: spread(array, problem.genes_used) for name, array in arrays.items()} | depth
+    return {name: scatter_rows(array, problem.genes_used) for name, array in arrays.items()} | depth
 
 
 def _state(problem: Problem, solution: Solution) -> dict[str, Any]:
@@ -121,7 +121,7 @@ def stored_genes(fit: Fit, genes: Array) -> Genes:
     return Genes(mean, sigma2, fit.state["gene_covariance"][fit.per_gene["covariance_row"][genes]])
 
 
-def stored_reading(fit: Fit, gene_map: Array, columns: Array, has_errors: bool) -> Reading:
+def stored_reading(fit: Fit, gene_map: Array, columns: Array, has_errors: bool) -> Preprocessing:
     """How to read `columns` of a matrix as the fit read its own. Column j is the fit's gene `gene_map[j]`."""
     depth, poisson = None, None
     if fit.state["transform"] == "log":
@@ -129,6 +129,6 @@ def stored_reading(fit: Fit, gene_map: Array, columns: Array, has_errors: bool) 
         poisson = (
             counts.poisson_variance(depth.expected[columns]) if fit.state["errors"] == "poisson" else None
         )
-    return Reading(
+    return Preprocessing(
         columns, bool(fit.state["zeros_missing"]), depth, poisson, has_errors or poisson is not None
     )

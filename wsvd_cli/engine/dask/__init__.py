@@ -1,0 +1,1 @@
+"""The runner on a Dask cluster."""

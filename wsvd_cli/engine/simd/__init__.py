@@ -1,0 +1,1 @@
+"""What kernels are made of: vectors, exp and log, matrix products and small Cholesky factors."""

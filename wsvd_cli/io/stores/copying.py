@@ -1,0 +1,102 @@
+"""A store copied whole into a new h5ad file, elements of unknown kinds included."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from wsvd_cli.engine.source import Array
+from wsvd_cli.io.failures import reading
+from wsvd_cli.io.stores import elements
+from wsvd_cli.io.stores.store import Store, open_for_writing
+
+
+def copy_store(store: Store, path: Path) -> None:
+    """Write a file that stands alone: it refers to no other, and changing one group changes no other."""
+    if isinstance(store.root, h5py.File):
+        shutil.copyfile(store.path, path)
+        store.check_unchanged()
+        with open_for_writing(path, existing=True) as file:
+            _detach(store.root, file, {file.id})
+    else:
+        with open_for_writing(path) as file:
+            _copy_zarr_group(store.root, file, store.name)
+
+
+def make_strings_plain(file: h5py.File) -> None:
+    """Re-encode the nullable strings that pandas 3 brings, which anndata 0.12 cannot rewrite nor R read."""
+    paths: list[str] = []
+    file.visit(paths.append)
+    for path in [path for path in paths if elements.encoding(file[path]) == "nullable-string-array"]:
+        if not file[path]["mask"][...].any():
+            elements.write_element(file, path, file[path]["values"][...])
+        elif file[path]["values"].ndim == 1:
+            elements.write_element(file, path, elements.read_column(file, path))
+
+
+def _detach(original: h5py.Group, copy: h5py.Group, seen: set[Any]) -> None:
+    """Replace the links below `copy`, and arrays whose values lie in other files, with what they refer to."""
+    for name in list(copy):
+        link, node = original.get(name, getlink=True), original.get(name)
+        if node is None:  # a link that led nowhere already
+            continue
+        if isinstance(node, h5py.Dataset) and (node.is_virtual or node.external):
+            del copy[name]
+            _copy_array(node, copy, name, node.file.filename)
+            continue
+        editable = isinstance(node, h5py.Group) and "indptr" not in node
+        if isinstance(link, h5py.HardLink) and not (editable and copy[name].id in seen):
+            if isinstance(node, h5py.Group):
+                seen.add(copy[name].id)
+                _detach(node, copy[name], seen)
+            continue
+        del copy[name]
+        copy.copy(node, name, expand_soft=True, expand_external=True, expand_refs=True)
+
+
+def _copy_zarr_group(source: Any, target: h5py.Group, store_name: str) -> None:
+    _copy_attributes(source, target)
+    with reading(store_name):
+        members = dict(sorted(source.members()))  # they arrive in any order
+    for name, node in members.items():
+        if elements.is_group(node):
+            _copy_zarr_group(node, target.create_group(name), store_name)
+        else:
+            _copy_array(node, target, name, store_name)
+    for name, node in members.items():
+        if isinstance(levels := node.attrs.get("categories"), str) and levels in target:  # anndata 0.7
+            target[name].attrs["categories"] = target[levels].ref
+
+
+def _copy_array(source: Any, parent: h5py.Group, name: str, store_name: str) -> None:
+    def values_at(piece: Any) -> Array:
+        with reading(store_name):
+            return np.asarray(source[piece]).astype(target.dtype, copy=False)
+
+    if elements.encoding(source) == "null":
+        target = parent.create_dataset(name, data=h5py.Empty("f"))
+    else:
+        target = parent.create_dataset(name, source.shape, _hdf5_type(source.dtype))
+        elements.fill(target, values_at)
+    _copy_attributes(source, target)
+
+
+def _hdf5_type(dtype: Any) -> np.dtype[Any]:
+    if dtype.names:
+        return np.dtype([(name, _hdf5_type(dtype[name].base), dtype[name].shape) for name in dtype.names])
+    return h5py.string_dtype() if dtype.kind in "OUT" else dtype
+
+
+def _copy_attributes(source: Any, target: Any) -> None:
+    """Zarr's attributes are JSON. What HDF5 has no type for, such as a dict, is kept as JSON text."""
+    for name, value in source.attrs.items():
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            target.attrs[name] = np.array(value, dtype=h5py.string_dtype())
+            continue
+        try:
+            target.attrs[name] = value
+        except TypeError, ValueError:
+            target.attrs[name] = json.dumps(value)

@@ -1,0 +1,43 @@
+"""A dense, CSR or CSC matrix in a store, as rows of cells."""
+
+import numpy as np
+
+from wsvd_cli.engine.source import MemorySource, RowSource
+from wsvd_cli.io.assembly import Assembler, Entries, even_spans
+from wsvd_cli.io.checks import damaged, value_type
+from wsvd_cli.io.sources import StoredRows, StoredSparseRows, stored_sparse
+from wsvd_cli.io.stores.elements import attribute, encoding, is_group
+from wsvd_cli.io.stores.store import Store
+from wsvd_cli.io.workspace import Workspace
+
+
+def stored_matrix(store: Store, key: str, shape: tuple[int, int], workspace: Workspace) -> RowSource:
+    """The matrix at `key`, which must have that shape; in memory if it fits there."""
+    name, node = f"{store.name} ({key})", store.root[key]
+    claimed = node.attrs.get("shape", node.attrs.get("h5sparse_shape", ())) if is_group(node) else node.shape
+    if tuple(claimed) != shape:
+        found = " × ".join(f"{length:,}" for length in claimed) or "not stated"
+        raise damaged(
+            name, f"its shape is {found}, beside names for {shape[0]:,} cells and {shape[1]:,} genes"
+        )
+    if not is_group(node):
+        dense = StoredRows(store, key, shape, shape[0] * shape[1], value_type(name, node.dtype))
+        return dense.within(workspace.memory, workspace.threads)
+    layout = encoding(node) or "".join(attribute(node, "h5sparse_format"))
+    if layout.startswith("csr"):
+        return stored_sparse(store, key, shape).within(workspace.memory, workspace.threads)
+    if layout.startswith("csc"):
+        return _transposed(stored_sparse(store, key, shape[::-1]), workspace)
+    raise damaged(name, f"its encoding is {layout!r}, not dense, CSR or CSC")
+
+
+def _transposed(by_gene: StoredSparseRows, workspace: Workspace) -> RowSource:
+    n_genes, n_cells = by_gene.shape
+    if 2 * by_gene.nbytes <= workspace.memory:
+        return MemorySource(by_gene.read(0, n_genes, workspace.threads).T.tocsr())
+    assembler = Assembler(by_gene.store.name, workspace)
+    for start, stop in even_spans(by_gene.store.root[by_gene.key]["indptr"][1:], n_genes):
+        block = by_gene.read(start, stop, workspace.threads)
+        genes = np.repeat(np.arange(start, stop, dtype=np.int32), np.diff(block.indptr))
+        assembler.add(Entries(block.indices, genes, block.data))
+    return assembler.finish((n_cells, n_genes))

@@ -1,0 +1,122 @@
+"""The files of cell and gene names that go with a Matrix Market file."""
+
+import re
+from collections.abc import Sequence
+from itertools import zip_longest
+
+import numpy as np
+
+from wsvd_cli.engine.source import Array
+from wsvd_cli.errors import DataError
+from wsvd_cli.io.dataset import Axis, Categories
+from wsvd_cli.io.parsed import Frame
+from wsvd_cli.io.text.files import WHITESPACE, File, open_text, split_fields
+from wsvd_cli.io.text.scanner import read_number
+from wsvd_cli.io.text.table.orientation import is_heading, squeezed
+
+_NAME_HEADINGS = {
+    "obs": ("barcode", "barcodes", "cellbarcode", "cellid", "bcwells"),
+    "var": ("genename", "genesymbol", "symbol", "geneshortname", "featurename"),
+}
+_DEFAULT_HEADING = re.compile(r"x|V\d|0")  # what R and pandas call a column with no name
+_ENOUGH_LINES = 1000
+_FEATURE_COLUMNS = ("feature_types", "chromosome", "start", "end")
+
+
+def read_labels(file: File, axis: Axis, lengths: tuple[int, ...]) -> Frame:
+    """The names in `file`. Line 1 is a header if it reads like one and the rest fit one of `lengths`."""
+    columns, header = _read_columns(file), []
+    first = [column[0] for column in columns if column]
+    if len(columns[0]) - 1 in lengths and (first[:1] == [""] or any(map(_is_heading, first))):
+        header, columns = first, [column[1:] for column in columns]
+        if len(columns) > 1 and not header[0] and _counts_rows(columns[0]):
+            header, columns = header[1:], columns[1:]
+    if not all(map(_DEFAULT_HEADING.fullmatch, header)):
+        return _with_header(header, columns, axis)
+    if axis == "var" and len(columns) > 1:
+        return _features(columns)
+    return Frame(_strings(columns[0]), typed_columns([], columns[1:]))
+
+
+def typed_columns(header: Sequence[str], columns: Sequence[Sequence[str]]) -> dict[str, Array | Categories]:
+    """Metadata as numbers where it is such, else as categories, under names that an h5ad file can hold."""
+    typed: dict[str, Array | Categories] = {}
+    for number, (heading, column) in enumerate(zip_longest(header[: len(columns)], columns, fillvalue=""), 2):
+        name = heading.replace("/", "_")
+        if name in ("", ".", "_index") or name in typed:
+            name = f"{name.strip('._') or 'column'}_{number}"
+        typed[name] = _typed(column, is_label=squeezed(name).endswith(("id", "ids", "name", "symbol")))
+    return typed
+
+
+def _read_columns(file: File) -> list[list[str]]:
+    with open_text(file) as stream:
+        text = stream.read()
+        if "\0" in text:
+            raise DataError(f"{file} holds binary data. Give the names as UTF-8 text, one on each line.")
+        lines = [line for line in text.split("\n") if line.strip(" \t,;")]
+        separator = _separator(lines[-_ENOUGH_LINES:])
+        if separator not in text and '"' not in text:
+            return [[line.strip() for line in lines]]
+        rows = [split_fields(line, separator) for line in lines]
+    if len(rows) > 1 and len(rows[0]) == len(rows[1]) - 1 and any(map(_is_heading, rows[0])):
+        rows[0].insert(0, "")  # R's write.table
+    columns = [list(column) for column in zip_longest(*rows, fillvalue="")]
+    return [column for column in columns if any(column)] or [[]]
+
+
+def _separator(lines: list[str]) -> str:
+    """Names may hold spaces, commas and semicolons, so these separate only if every line has them."""
+    if any("\t" in line for line in lines):
+        return "\t"
+    if all(re.match(r'"[^"]*" +\S|ENS[\w.]+ \S', line) for line in lines[1:] or lines):
+        return WHITESPACE
+    bare = [re.sub('"[^"]*"', "", line) for line in lines[1:] or lines]
+    if all(re.match("[^,]*;", line) for line in bare):
+        return ";"
+    return "," if all("," in line for line in bare) else "\t"
+
+
+def _is_heading(field: str) -> bool:
+    return is_heading(field) or bool(_DEFAULT_HEADING.fullmatch(field))
+
+
+def _counts_rows(column: list[str]) -> bool:
+    return any(all(label == str(row) for row, label in enumerate(column, first)) for first in (0, 1))
+
+
+def _with_header(header: list[str], columns: list[list[str]], axis: Axis) -> Frame:
+    """Genes go by their symbols, and cells by their row names or else their barcodes."""
+    named = [at for at, heading in enumerate(header) if squeezed(heading) in _NAME_HEADINGS[axis]]
+    if not named or named[0] == 0 or (axis == "obs" and not header[0]):
+        return Frame(_strings(columns[0]), typed_columns(header[1:], columns[1:]))
+    at = named[0]
+    others = typed_columns(header[:at] + header[at + 1 :], columns[:at] + columns[at + 1 :])
+    return Frame(_names_or_ids(columns[at], columns[0]), others)
+
+
+def _features(columns: list[list[str]]) -> Frame:
+    """Cell Ranger's columns: ID, symbol, and perhaps type, chromosome, start and end."""
+    if "Gene Expression" in columns[1]:  # no symbols
+        columns = [columns[0], *columns]
+    others = typed_columns(_FEATURE_COLUMNS, columns[2:])
+    return Frame(_names_or_ids(columns[1], columns[0]), {"gene_ids": _strings(columns[0]), **others})
+
+
+def _names_or_ids(names: list[str], ids: list[str]) -> Array:
+    return _strings([name or identifier for name, identifier in zip(names, ids, strict=True)])
+
+
+def _strings(labels: Sequence[str]) -> Array:
+    return np.array(labels, dtype=object)
+
+
+def _typed(column: Sequence[str], is_label: bool) -> Array | Categories:
+    labels = Categories.of(_strings(column))
+    numbers = [read_number(level) for level in labels.levels]
+    if is_label or None in numbers or any(re.match(r"0\d|\d{16}", level) for level in labels.levels):
+        if labels.levels[0]:
+            return labels
+        return Categories(labels.codes - 1, labels.levels[1:])  # an empty field, sorted first, is missing
+    values = np.array(numbers)
+    return (values.astype(np.int64) if all(map(str.isdigit, labels.levels)) else values)[labels.codes]

@@ -1,0 +1,84 @@
+"""Results written beside all that the input held."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+import h5py
+import numpy as np
+
+from wsvd_cli.engine.source import Array
+from wsvd_cli.io.dataset import Annotations, Dataset, LayerStream
+from wsvd_cli.io.stores import elements
+from wsvd_cli.io.stores.copying import make_strings_plain
+from wsvd_cli.io.stores.store import open_for_writing
+from wsvd_cli.io.write.atomic import atomic
+from wsvd_cli.io.write.export import write_csv
+
+BAND_ENTRIES = 2**22
+
+
+def write_h5ad(dataset: Dataset, annotations: Annotations, path: Path) -> None:
+    """Write the data set with the annotations added. `path` may be the input itself."""
+    with atomic(path) as temporary:
+        dataset.save(temporary)
+        with open_for_writing(temporary, existing=True) as file:
+            make_strings_plain(file)
+            for (group, key), value in annotations.values.items():
+                _set(elements.require_dict(file, group), key, value, is_frame=group in ("obs", "var"))
+            if annotations.layers:
+                _write_layers(elements.require_dict(file, "layers"), annotations.layers, dataset.shape)
+
+
+def write_table(dataset: Dataset, chunks: Iterable[Array], path: Path, genes: Array | None = None) -> None:
+    """Write runs of rows, cells × `genes` (indices; all by default), as CSV in the input's orientation."""
+    cell_names, gene_names = dataset.labels("obs"), dataset.labels("var")
+    gene_names = gene_names if genes is None else gene_names[genes]
+    if dataset.cells_in == "rows":
+        write_csv(path, [dataset.corner, *gene_names], cell_names, chain.from_iterable(chunks))
+    else:
+        rows = _transposed(chunks, (len(cell_names), len(gene_names)), path.parent)
+        write_csv(path, [dataset.corner, *cell_names], gene_names, rows)
+
+
+def _set(group: h5py.Group, key: str, value: Any, is_frame: bool) -> None:
+    if value is not None:
+        elements.write_element(group, key, value)
+    elif key in group:
+        del group[key]
+    if is_frame:
+        names = dict.fromkeys([*elements.attribute(group, "column-order"), key])
+        elements.set_column_order(group, [name for name in names if name != key or value is not None])
+
+
+def _write_layers(group: h5py.Group, stream: LayerStream, shape: tuple[int, int]) -> None:
+    for name in stream.names:
+        if name in group:
+            del group[name]  # all of them first, so that the new layers can take their space
+    stream.pour(
+        {
+            name: elements.mark(group.create_dataset(name, shape, stream.dtype), "array")
+            for name in stream.names
+        }
+    )
+
+
+def _transposed(chunks: Iterable[Array], shape: tuple[int, int], folder: Path) -> Iterator[Array]:
+    """Each gene's values. The chunks go to a nameless file, genes first, and come back in bands of genes."""
+    n_cells, n_genes = shape
+    with TemporaryFile(dir=folder) as file:
+        tiles = []
+        for chunk in chunks:
+            tiles.append((file.tell(), len(chunk), chunk.dtype))
+            file.write(chunk.T.tobytes())
+        step = max(1, BAND_ENTRIES // n_cells)
+        for first in range(0, n_genes, step):
+            height, band = min(step, n_genes - first), []
+            for position, width, dtype in tiles:
+                file.seek(position + first * width * dtype.itemsize)
+                band.append(
+                    np.frombuffer(file.read(height * width * dtype.itemsize), dtype).reshape(height, width)
+                )
+            yield from np.hstack(band)

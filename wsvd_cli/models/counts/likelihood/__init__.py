@@ -1,0 +1,1 @@
+"""The negative binomial likelihood and its derivatives on a block of cells."""

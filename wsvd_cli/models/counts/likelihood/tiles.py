@@ -1,0 +1,176 @@
+"""A block's counts, sorted into the tiles that the kernels work on."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from wsvd_cli.engine.jit import kernel
+from wsvd_cli.engine.simd.vectors import aligned, from_panels, load, store, to_panels
+from wsvd_cli.engine.source import Array, Rows, csr_parts
+
+TILE = 128
+STRIP = 16  # rows of a tile that are worked on at a time, in the first level of cache
+BINS = 2 * TILE // STRIP
+LANES = 32  # entries to a vector
+MAX_COUNT = 2**50
+_LARGE_COUNT = np.float32(500)  # above it, float32 would lose the likelihood's last digits
+_TALLIED = 32  # counts below this are tallied in a dense table
+
+
+class Tiles(NamedTuple):
+    """The non-zero counts of some cells, tile after tile along each band of `TILE` cells.
+
+    A tile has `BINS` runs of them: for each of its strips, the ordinary counts and then the large ones.
+    """
+
+    n_cells: int
+    n_genes: int
+    starts: Array  # of the runs
+    places: Array  # within the tile: cell × TILE + gene
+    counts: Array  # followed by a vector of zeros, so that the last of them can be loaded as one
+
+    @property
+    def n_across(self) -> int:
+        return -(-self.n_genes // TILE)
+
+    def count_table(self) -> sparse.csr_array:
+        """How often each gene (row) has each count (column) above 1.
+
+        A fractional count is shared between the whole numbers on either side of it.
+        """
+        small = np.zeros((self.n_across * TILE, _TALLIED + 1), np.float32)
+        _tally(self.starts, self.places, self.counts, self.n_across, small)
+        small[:, :2] = 0
+        small_genes, small_counts = np.nonzero(small)
+        rest = np.flatnonzero(self.counts >= _TALLIED)
+        tile = (np.searchsorted(self.starts, rest, side="right") - 1) // BINS
+        genes = tile % self.n_across * TILE + self.places[rest] % TILE
+        fraction, whole = np.modf(self.counts[rest].astype(np.float64))
+        shares = np.concatenate([small[small_genes, small_counts], 1 - fraction, fraction])
+        rows = np.concatenate([small_genes, genes, genes])[shares > 0]
+        columns = np.concatenate([small_counts, whole, whole + 1]).astype(np.int64)[shares > 0]
+        return sparse.csr_array((shares[shares > 0], (rows, columns)), shape=(self.n_genes, MAX_COUNT + 2))
+
+    def clipped(self, cell_scale: Array, gene_scale: Array, cell_limit: Array, gene_limit: Array) -> Array:
+        """For each count y, min(y · cell_scale · gene_scale, 1 + cell_limit · gene_limit)."""
+        values = np.empty(len(self.places), np.float32)
+        cells = np.stack([cell_scale, cell_limit], axis=1, dtype=np.float32)
+        genes = np.stack([gene_scale, gene_limit], axis=1, dtype=np.float32)
+        _clip(self.starts, self.places, self.counts, self.n_across, cells, genes, values)
+        return values
+
+    def times(self, values: Array, matrix: Array, *, transposed: bool = False) -> Array:
+        """The sparse matrix with `values` in place of the counts, or its transpose, times `matrix`."""
+        loadings = to_panels(matrix, LANES)
+        results = aligned(len(loadings), self.n_genes if transposed else self.n_cells, LANES)
+        for by_cell, by_gene in zip(
+            *((loadings, results) if transposed else (results, loadings)), strict=True
+        ):
+            _times(self.starts, self.places, values, self.n_across, transposed, by_cell, by_gene)
+        return from_panels(results, matrix.shape[1])
+
+    def by_level(self, values: Array, weight: Array, level: Array, n_levels: int) -> Array:
+        """Levels × genes: Σ weight · value over each level's cells."""
+        totals = np.zeros((self.n_across, n_levels, TILE), np.float32)
+        _by_level(self.starts, self.places, values, weight.astype(np.float32).ravel(), level, totals)
+        return from_panels(totals, self.n_genes)
+
+
+def sort_into_tiles(rows: Rows, position: Array, n_genes: int) -> Tiles:
+    """Column j of `rows` becomes gene `position[j]`, or is left out where that is −1."""
+    offsets, columns, values = csr_parts(rows)
+    n_cells, n_across = rows.shape[0], -(-n_genes // TILE)
+    starts = np.zeros(BINS * n_across * -(-n_cells // TILE) + 3, np.int64)
+    places, counts = np.empty(len(values), np.uint16), np.empty(len(values), np.float32)
+    _sort(offsets, columns, values, position.astype(np.int32), n_across, starts, places, counts)
+    places.resize(starts[-3], refcheck=False)
+    counts.resize(starts[-3] + LANES, refcheck=False)
+    counts[-LANES:] = 0
+    return Tiles(n_cells, n_genes, starts[:-2], places, counts)
+
+
+@kernel
+def _sort(
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    position: Array,
+    n_across: int,
+    starts: Array,
+    places: Array,
+    counts: Array,
+) -> None:
+    """A counting sort: one round to size the bins, one to fill them."""
+    for filling in range(2):
+        for cell in range(len(offsets) - 1):
+            first_bin = cell // TILE * n_across * BINS + cell % TILE // STRIP * 2
+            first_place = cell % TILE * TILE
+            for at in range(np.uint64(offsets[cell]), np.uint64(offsets[cell + 1])):
+                gene = position[np.uint32(columns[at])]
+                # Entries that are left out share the last bin, which is cheaper than a branch.
+                kept = first_bin + gene // TILE * BINS + (values[at] > _LARGE_COUNT)
+                slot = np.uint64((kept if gene >= 0 else len(starts) - 3) + 2 - filling)
+                if filling:
+                    to = np.uint64(starts[slot])
+                    places[to], counts[to] = first_place + gene % TILE, values[at]
+                starts[slot] += 1
+        if not filling:
+            for later in range(1, len(starts)):
+                starts[later] += starts[later - 1]
+
+
+@kernel
+def _tally(starts: Array, places: Array, counts: Array, n_across: int, table: Array) -> None:
+    for tile in range(len(starts) // BINS):
+        left = tile % n_across * TILE
+        for at in range(np.uint64(starts[BINS * tile]), np.uint64(starts[BINS * tile + BINS])):
+            if counts[at] < _TALLIED:
+                gene, whole = np.uint64(left + places[at] % TILE), np.uint32(counts[at])
+                fraction = counts[at] - np.float32(whole)
+                table[gene, whole] += np.float32(1) - fraction
+                table[gene, whole + np.uint32(1)] += fraction
+
+
+@kernel
+def _clip(
+    starts: Array, places: Array, counts: Array, n_across: int, cells: Array, genes: Array, values: Array
+) -> None:
+    for tile in range(len(starts) // BINS):
+        top, left = tile // n_across * TILE, tile % n_across * TILE
+        for at in range(np.uint64(starts[BINS * tile]), np.uint64(starts[BINS * tile + BINS])):
+            cell, gene = np.uint64(top + places[at] // TILE), np.uint64(left + places[at] % TILE)
+            limit = np.float32(1) + cells[cell, 1] * genes[gene, 1]
+            values[at] = min(counts[at] * cells[cell, 0] * genes[gene, 0], limit)
+
+
+@kernel
+def _by_level(
+    starts: Array, places: Array, values: Array, weight: Array, level: Array, totals: Array
+) -> None:
+    for tile in range(len(starts) // BINS):
+        top, across = tile // len(totals) * TILE, tile % len(totals)
+        for at in range(np.uint64(starts[BINS * tile]), np.uint64(starts[BINS * tile + BINS])):
+            cell = np.uint64(top + places[at] // TILE)
+            totals[across, np.uint32(level[cell]), places[at] % TILE] += weight[cell] * values[at]
+
+
+@kernel
+def _times(
+    starts: Array, places: Array, values: Array, n_across: int, to_genes: bool, by_cell: Array, by_gene: Array
+) -> None:
+    """A cell's counts in a tile lie together, so its row stays in a register while they are gone through."""
+    for tile in range(len(starts) // BINS):
+        cells, genes = by_cell[tile // n_across * TILE :], by_gene[tile % n_across * TILE :]
+        at, last = np.uint64(starts[BINS * tile]), np.uint64(starts[BINS * tile + BINS])
+        while at < last:
+            cell = places[at] // TILE
+            row = load(cells, cell * LANES, LANES)
+            while at < last and places[at] // TILE == cell:
+                gene = places[at] % TILE * LANES
+                if to_genes:
+                    store(genes, gene, load(genes, gene, LANES) + values[at] * row)
+                else:
+                    row += values[at] * load(genes, gene, LANES)
+                at += np.uint64(1)
+            store(cells, cell * LANES, row)

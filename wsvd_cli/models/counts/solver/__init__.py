@@ -1,0 +1,1 @@
+"""The start, the priors and the steps that fit the count model."""

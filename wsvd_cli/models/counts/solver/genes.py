@@ -1,0 +1,58 @@
+"""The genes' half of an iteration, from the sums of a sweep."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from wsvd_cli.engine.simd import cholesky
+from wsvd_cli.engine.source import Array
+from wsvd_cli.engine.sweep import Runner, Sums
+from wsvd_cli.models.counts.likelihood.block import Genes
+from wsvd_cli.models.counts.solver.curvature import GeneCurvature
+from wsvd_cli.models.counts.solver.prior import GeneRidge
+from wsvd_cli.models.counts.solver.steps import DAMPING, StepState, flush_tiny
+
+_CHUNK = 2**18  # entries of curvature factorised at a time: they stay in cache
+
+
+def step_genes(
+    runner: Runner,
+    genes: Genes,
+    step_state: StepState,
+    sums: Sums,
+    curvature: GeneCurvature,
+    ridge: GeneRidge,
+    step_scale: float,
+) -> tuple[Genes, StepState]:
+    """One Newton step for each gene's effects, loadings and batch offsets."""
+    n_genes, n_known = genes.effects.shape
+    gradient = sums["gradient"].copy()
+    gradient[:, n_known:] -= ridge.times(genes.loadings)
+    shared = cholesky.pack(np.pad(ridge.shared, (n_known, 0))).astype(np.float32)
+    diagonal = cholesky.diagonal(gradient.shape[1])
+
+    def solve(rows: slice) -> Array:
+        packed = curvature.packed(sums, rows)
+        packed += np.outer(ridge.weight[rows].astype(np.float32), shared)
+        packed[:, diagonal[:n_known]] += DAMPING
+        packed[:, diagonal[n_known:]] += DAMPING + ridge.diagonal[rows]
+        return cholesky.solve(cholesky.factor(packed), gradient[rows])
+
+    size = min(max(_CHUNK // len(shared), 64), 1024) // 64 * 64
+    newton = np.concatenate(list(runner.map(solve, (slice(at, at + size) for at in range(0, n_genes, size)))))
+    metric = sums["design_moment"] / sums["design_moment"][0, 0]
+    step_state = step_state.following(gradient, newton.astype(np.float64), metric, step_scale)
+    stepped = replace(
+        genes,
+        effects=genes.effects + step_state.step[:, :n_known],
+        loadings=flush_tiny(genes.loadings + step_state.step[:, n_known:]),
+        batch_offsets=genes.batch_offsets + step_scale * _batch_step(sums),
+    )
+    return stepped, step_state
+
+
+def _batch_step(sums: Sums) -> Array:
+    """Each batch's own Newton step, less the common part that the intercept takes."""
+    score, weight = sums["batch_score"], sums["batch_weight"] + DAMPING
+    common = score.sum(axis=0) / (weight.sum(axis=0) + DAMPING)
+    return np.clip(score / weight - common, -1, 1)

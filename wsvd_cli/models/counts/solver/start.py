@@ -1,0 +1,131 @@
+"""A starting point, from the leading singular vectors of clipped Pearson residuals.
+
+With r the cells' relative depth and μ the genes' means, the matrix is y_ij / r_i μ_j, clipped, with batches
+and covariates regressed out. Rows and columns are scaled to variance 1, so that noise alone follows the
+Marchenko-Pastur law and the rank can be read from the spectrum. The matrix is never formed.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wsvd_cli.engine.source import Array
+from wsvd_cli.engine.sweep import State, Sums
+from wsvd_cli.models.counts.likelihood.block import Block
+from wsvd_cli.models.counts.problem import Problem
+from wsvd_cli.models.counts.regression import regress
+from wsvd_cli.models.counts.solver.cells import Cells
+from wsvd_cli.models.counts.solver.prior import Variational
+from wsvd_cli.models.counts.solver.spectrum import count_above_noise, leading_eigenpairs, width_for
+from wsvd_cli.models.result import MAX_AUTO_RANK, MIN_AUTO_RANK
+
+_CLIP, _SIGMA2 = 4.0, 0.1  # standard deviations, under this much overdispersion
+_MOST_INFLATION = 10.0  # of a row's or column's Poisson weight, in scaling its variance up to 1
+
+
+@dataclass(frozen=True)
+class Start:
+    """Loadings and scores, shrunk as their prior would shrink them."""
+
+    loadings: Array
+    prior: Variational
+    cells: State
+    above_noise: int  # how many eigenvalues pass the edge
+
+
+@dataclass(frozen=True)
+class _Ratios:
+    """y / rμ for the non-zero counts, clipped at a number of standard deviations."""
+
+    inverse_mean: Array
+    limit: Array
+
+    def of(self, block: Block) -> Array:
+        inverse_root = np.exp(-block.offset / 2)
+        return block.tiles.clipped(inverse_root**2, self.inverse_mean, inverse_root, self.limit)
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """How the columns of ratios are centred and scaled, under some weights for the cells."""
+
+    crossed: Array  # regressors × genes
+    regression: Array  # regressors × genes
+    scale: Array  # genes × 1
+
+    @classmethod
+    def of(cls, sums: Sums, n_batches: int, n_free: int, most: Array) -> _Columns:
+        regression = regress(sums["regressors"], n_batches, sums["crossed"])
+        variance = (sums["squares"] - (sums["crossed"] * regression).sum(axis=0)) / n_free
+        return cls(sums["crossed"], regression, np.maximum(variance, 1 / most)[:, None] ** -0.5)
+
+
+def spectral_start(problem: Problem, rank: int | None, seed: int) -> Start:
+    """Start with `rank` factors, or with as many as stand above the noise."""
+    runner, blocks, n_cells, n_genes = problem.runner, problem.blocks, problem.n_cells, len(problem.mean)
+    n_batches = problem.inputs.n_batches
+    n_free = max(n_cells + 1 - int(np.count_nonzero(problem.regressor_moment.diagonal())), 1)
+    weight = problem.weight(np.full(n_genes, _SIGMA2))
+    ratios = _Ratios(1 / problem.mean, _CLIP / np.sqrt(weight))
+    sums = runner.sweep(blocks, _weigh, (ratios, None))[1]
+    columns = _Columns.of(sums, n_batches, n_free, _MOST_INFLATION * weight)
+    centre = sums["crossed"][:n_batches].sum(axis=0) / np.exp(problem.inputs.offset).sum()
+    cell_weights, sums = runner.sweep(blocks, _weigh, (ratios, (centre, columns.scale[:, 0] ** 2)))
+    columns = _Columns.of(sums, n_batches, n_free, _MOST_INFLATION * weight)
+
+    def multiply(directions: Array) -> Array:
+        scaled = columns.scale * directions
+        _, sums = runner.sweep(blocks, _gram_product, (ratios, np.float32(scaled)), cell_weights)
+        return columns.scale * (sums["product"] - columns.crossed.T @ (columns.regression @ scaled))
+
+    def wanted(values: Array) -> int:
+        supported, _ = count_above_noise(values, n_free, n_genes)
+        return rank or min(max(supported, MIN_AUTO_RANK), MAX_AUTO_RANK, n_genes)
+
+    width = min(n_genes, width_for(rank or MAX_AUTO_RANK))
+    directions = np.random.default_rng(seed).normal(size=(n_genes, width))
+    floor = max(n_free**0.5 - n_genes**0.5, 0) ** 2 * 0.7
+    values, axes = leading_eigenpairs(multiply, directions, wanted, floor)
+    rank, (above_noise, noise) = wanted(values), count_above_noise(values, n_free, n_genes)
+    values, axes = np.maximum(values[:rank], 1e-6 * abs(values[0]) + 1e-12), axes[:, :rank]
+
+    signal = np.maximum(values / n_genes - noise, 0.1) / (n_cells * weight.mean())
+    prior = Variational(n_cells, weight, signal, np.ones(n_genes), np.eye(rank))
+    loadings = axes * np.sqrt(values / n_cells) / columns.scale * prior.shrinkage
+    loadings /= np.maximum(1, np.linalg.norm(loadings, axis=1, keepdims=True) / 1.5)
+    prior = prior.with_score_covariance(loadings)
+    to_scores = columns.scale * axes * (np.sqrt(n_cells / values) * (1 - np.diag(prior.score_covariance)))
+    cells, _ = runner.sweep(blocks, _scores, (ratios, to_scores, columns.regression @ to_scores))
+    return Start(loadings, prior, cells, above_noise)
+
+
+def _weigh(block: Block, _: None, shared: tuple[_Ratios, tuple[Array, Array] | None]) -> tuple[Array, Sums]:
+    """Weigh the cells by depth or, given the columns' centres and precisions, to give each row variance 1."""
+    ratios, tiles, weight = shared[0].of(block), block.tiles, np.exp(block.offset)[:, None]
+    squares = ratios**2
+    if shared[1] is not None:
+        centre, precision = shared[1]
+        spread = tiles.times(squares, precision[:, None]) - tiles.times(
+            ratios, (2 * centre * precision)[:, None]
+        )
+        weight = 1 / np.maximum(
+            (spread + precision @ centre**2) / len(centre), 1 / (_MOST_INFLATION * weight)
+        )
+    return weight.astype(np.float32), {
+        "regressors": block.regressors.T @ (block.regressors * weight),
+        "crossed": block.crossed(ratios, weight),
+        "squares": tiles.times(squares, weight, transposed=True)[:, 0],
+    }
+
+
+def _gram_product(block: Block, weight: Array, shared: tuple[_Ratios, Array]) -> tuple[None, Sums]:
+    ratios = shared[0].of(block)
+    scores = block.tiles.times(ratios, shared[1]) * weight
+    return None, {"product": block.tiles.times(ratios, scores, transposed=True)}
+
+
+def _scores(block: Block, _: None, shared: tuple[_Ratios, Array, Array]) -> tuple[Cells, Sums]:
+    ratios, to_scores, regression = shared
+    scores = block.tiles.times(ratios.of(block), to_scores) - block.regressors @ regression
+    scores *= np.exp(block.offset.clip(None, 0) / 2)[:, None]
+    return Cells.at(np.column_stack([scores, block.offset])), {}

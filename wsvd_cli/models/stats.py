@@ -1,0 +1,94 @@
+"""One pass over a matrix that finds what kind of values it holds, and its totals."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from wsvd_cli.engine.jit import kernel
+from wsvd_cli.engine.source import Array, Rows, RowSource, csr_parts
+from wsvd_cli.engine.sweep import Runner, Sums
+
+_ODDITIES = ("missing", "infinite", "negative", "fractional")
+_LOGS = np.log(np.arange(256).clip(1))
+
+
+class Entry(NamedTuple):
+    """A place in the matrix and what it holds."""
+
+    cell: int
+    gene: int
+    value: float
+
+
+@dataclass(frozen=True)
+class MatrixStats:
+    """Totals over the positive, finite entries, and the first entry of each kind that a count is not."""
+
+    cell_total: Array
+    gene_total: Array
+    gene_cells: Array  # the number of cells in which the gene is positive
+    sum_y_log_share: Array  # Σ_i y_ij log(y_ij / cell_total_i)
+    missing: Entry | None
+    infinite: Entry | None
+    negative: Entry | None
+    fractional: Entry | None
+
+    @property
+    def is_counts(self) -> bool:
+        """Whether every entry is present, whole and non-negative."""
+        return not (self.missing or self.infinite or self.negative or self.fractional)
+
+
+def measure_matrix(runner: Runner, source: RowSource, genes: Array | None = None) -> MatrixStats:
+    """Look at every value of `source`. With a mask `genes`, the totals leave out the other columns."""
+    counted = np.ones(source.shape[1], bool) if genes is None else np.require(genes, bool, ["C", "W"])
+    blocks = runner.load([source], _entries, keep=False)
+    _, sums = runner.sweep(blocks, _survey_block, counted)
+    first: dict[str, Entry | None] = dict.fromkeys(_ODDITIES)
+    for (start, _), found in zip(blocks.spans, sums["odd"], strict=True):
+        for kind, (cell, gene, value) in zip(_ODDITIES, found, strict=True):
+            if cell >= 0 and first[kind] is None:
+                first[kind] = Entry(start + int(cell), int(gene), float(value))
+    total, cells, entropy = np.ascontiguousarray(sums["genes"].T)
+    return MatrixStats(np.concatenate(sums["cell_total"]), total, cells, entropy, **first)
+
+
+def _entries(rows: Rows) -> tuple[Array, Array, Array]:
+    """As `csr_parts`, but a well-filled block keeps its zeros, which cost less to look at than to remove."""
+    if not isinstance(rows, np.ndarray) or 3 * np.count_nonzero(rows[::16]) < rows[::16].size:
+        return csr_parts(rows)
+    height, width = rows.shape
+    columns = np.tile(np.arange(width, dtype=np.int32), height)
+    return np.arange(height + 1) * width, columns, np.require(rows, np.float32, ["C", "W"]).ravel()
+
+
+def _survey_block(parts: tuple[Array, Array, Array], _: None, counted: Array) -> tuple[None, Sums]:
+    cell_total, genes = np.zeros(len(parts[0]) - 1), np.zeros((len(counted), 3))
+    odd = np.full((len(_ODDITIES), 3), -1.0)
+    _tally(*parts, counted, cell_total, genes, odd)
+    return None, {"cell_total": [cell_total], "genes": genes, "odd": [odd]}
+
+
+@kernel
+def _tally(
+    offsets: Array, columns: Array, values: Array, counted: Array, cell_total: Array, genes: Array, odd: Array
+) -> None:
+    for cell in range(len(cell_total)):
+        first, last = np.uint64(offsets[cell]), np.uint64(offsets[cell + 1])
+        total, whole = 0.0, True
+        for at in range(first, last):
+            y = values[at]
+            total += y if (y > 0) & (y < np.inf) & counted[np.uint32(columns[at])] else 0.0
+            whole &= (y >= 0) & (y < np.inf) & (y == np.floor(y))
+        cell_total[cell], log_total = total, np.log(total)
+        for at in range(first, last):
+            y, gene = np.float64(values[at]), np.uint32(columns[at])
+            if y > 0 and y < np.inf and counted[gene]:
+                genes[gene, 0] += y
+                genes[gene, 1] += 1
+                genes[gene, 2] += y * ((_LOGS[int(y)] if whole and y < len(_LOGS) else np.log(y)) - log_total)
+            if not whole and not (y >= 0 and y < np.inf and y == np.floor(y)):
+                kind = 0 if y != y else 1 if abs(y) == np.inf else 2 if y < 0 else 3
+                if odd[kind, 0] < 0:
+                    odd[kind, 0], odd[kind, 1], odd[kind, 2] = cell, gene, y
