@@ -16,6 +16,9 @@ type Orientation = Literal["rows", "columns"]
 type Slot = tuple[str, str]
 """A place in an AnnData, such as ("obsm", "X_pca"), ("var", "wsvd_used") or ("uns", "pca")."""
 
+INTENSITIES = "intensities"
+"""The key in uns under which a reader says which intensities it read, so that its outputs say so too."""
+
 _TYPE_COLUMNS = ("feature_types", "feature_type")
 _ID_COLUMNS = ("gene_ids", "gene_id", "ensembl_id", "feature_id")
 _SYMBOL_COLUMNS = ("gene_symbols", "gene_symbol", "symbol", "gene_name", "gene_names", "feature_name")
@@ -108,6 +111,20 @@ class Dataset(ABC):
             if expression.any() and not expression.all():
                 return expression
         return None
+
+    def real_cells(self) -> Array | None:
+        """Which rows are cells; None if all are. CosMx's cell 0 is the transcripts in no cell."""
+        keys = {key.lower(): key for key in self.keys("obs")}
+        if "fov" not in keys or keys.get("cell_id") != "cell_ID":
+            return None
+        ids = self.column("obs", "cell_ID")
+        real = ids.text() != "0" if isinstance(ids, Categories) else ids != 0
+        return None if real.all() else real
+
+    @property
+    def holds_intensities(self) -> bool:
+        """Whether a reader found the values to be a mass spectrometer's, logged or not, and never counts."""
+        return INTENSITIES in self.keys("uns")
 
     def gene_aliases(self) -> list[Array]:
         """The gene names, then each column of IDs or symbols. A gene with no such alias has "" there."""

@@ -4,6 +4,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from compression.zstd import ZstdError
 from contextlib import contextmanager
 from typing import Any
 from zipfile import BadZipFile
@@ -14,7 +15,7 @@ from wsvd_cli.errors import DataError, WsvdError
 
 _DAMAGE: tuple[Any, ...] = (
     *(OSError, EOFError, RuntimeError, ValueError, LookupError, TypeError, AttributeError, OverflowError),
-    *(BadZipFile, InflateError, zlib.error),
+    *(BadZipFile, InflateError, ZstdError, zlib.error),
 )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from wsvd_cli.errors import UsageError
 from wsvd_cli.io.dataset import Orientation
 
 
@@ -11,6 +12,12 @@ class ReadOptions:
     """Answers to what a file may leave open. None means that the file decides."""
 
     cells_in: Orientation | None = None
+    columns: str | None = None
     genome: str | None = None
     cell_labels: Path | None = None
     gene_labels: Path | None = None
+
+    def refuse_columns(self, name: object) -> None:
+        """For any input but a table."""
+        if self.columns is not None:
+            raise UsageError(f"--columns chooses among the columns of a table. Leave it out for {name}.")

@@ -30,7 +30,7 @@ _UNSUPPORTED = {
         ".loom",
     ): "is a loom file, which wsvd does not read. Convert it with anndata.io.read_loom and write_h5ad",
     (".h5mu",): "is MuData. Save the modality that you want as h5ad",
-    (".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar"): "is an archive. Unpack it first",
+    (".tar", ".tgz", ".bz2", ".xz", ".7z", ".rar"): "is an archive. Unpack it first",
 }
 
 
@@ -67,19 +67,20 @@ def _open(path: Path, options: ReadOptions, workspace: Workspace) -> Dataset:
     if name.endswith(".zip"):
         archive = zipfile.Path(workspace.cleanup.enter_context(zipfile.ZipFile(path)))
         return read_mtx(find_matrix(archive, options.genome), options, workspace)
-    if name.endswith(_HDF5_SUFFIXES) and path.suffix.lower() == ".gz":
-        raise DataError(f"{path} is a gzipped HDF5 file. Unpack it with gunzip first.")
+    if name.endswith(_HDF5_SUFFIXES) and name != path.name.lower():
+        raise DataError(f"{path} is a compressed HDF5 file. Unpack it with gunzip or unzstd first.")
     if name.endswith(_HDF5_SUFFIXES) or (path.is_file() and h5py.is_hdf5(path)):
         return _open_store(path, options, workspace)
-    _refuse_genome(path, options)
     if is_matrix_file(path):
         return read_mtx(path, options, workspace)
+    _refuse_genome(path, options)
     _refuse_label_files(path, options)
-    return read_table(path, options.cells_in, workspace)
+    return read_table(path, options, workspace)
 
 
 def _open_store(path: Path, options: ReadOptions, workspace: Workspace) -> Dataset:
     _refuse_label_files(path, options)
+    options.refuse_columns(path)
     store = Store(path, str(path))
     workspace.cleanup.callback(store.close)
     if not path.is_dir() and "obs" not in store.root and matrix_groups(store.root):

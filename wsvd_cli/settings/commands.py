@@ -90,6 +90,12 @@ class Annotating(Common):
         section=INPUT,
         help="Where the cells are in a table or mtx file. Default: as its labels show.",
     )
+    columns: str | None = setting(
+        default=None,
+        kind=text("PATTERN"),
+        section=INPUT,
+        help="A table's columns of measurements, such as 'iBAQ *'. Default: as the file shows.",
+    )
     genome: str | None = setting(
         default=None,
         kind=text("NAME"),

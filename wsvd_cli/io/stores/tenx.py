@@ -37,7 +37,7 @@ def read_tenx(store: Store, genome: str | None, workspace: Workspace) -> ParsedD
     others = [name for name in features if name != names] if key == "matrix" else ["genes"]
     genes = Frame(as_text(features[names][...]), _feature_columns(features, others, n_genes))
     values = stored_sparse(store, key, (n_cells, n_genes)).within(workspace.memory, workspace.threads)
-    if key == "matrix" and (kept := _genes_of_genome(store.name, genes, genome)) is not None:
+    if key == "matrix" and (kept := genes_of_genome(store.name, genes, genome)) is not None:
         genes, values = genes.take(kept), select_columns(values, kept)
     cells = Frame(as_text(group["barcodes"][...]))
     run = {name: value for name, value in store.root.attrs.items() if not name.isupper()}  # not PyTables' own
@@ -67,7 +67,7 @@ def _feature_columns(features: Any, names: list[str], n_genes: int) -> dict[str,
     return columns
 
 
-def _genes_of_genome(name: str, genes: Frame, genome: str | None) -> Array | None:
+def genes_of_genome(name: str, genes: Frame, genome: str | None) -> Array | None:
     """The features to keep, or None for all. Those of no genome, such as antibodies, always stay."""
     column = genes.columns.get("genome")
     genomes = [level for level in column.levels if level] if isinstance(column, Categories) else []

@@ -1,9 +1,11 @@
-"""Text files, gzipped or not, in a folder or a zip archive."""
+"""Text files, compressed or not, in a folder or a zip archive."""
 
 import csv
 import io
+import re
 import zipfile
 from collections.abc import Iterator
+from compression import zstd
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -17,14 +19,18 @@ type File = Path | zipfile.Path
 WHITESPACE = " "
 """As a separator, any run of spaces and tabs."""
 
+_ZSTD_MARKS = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # the second starts what pzstd writes
+
 
 @contextmanager
 def open_bytes(file: File) -> Iterator[IO[bytes]]:
-    """The file's content. Browsers unpack downloads and keep their names, so gzip is known by its mark."""
+    """The file's content. Browsers unpack downloads and keep their names, so the first bytes decide."""
     stream: Any
     with reading(file), file.open("rb") as stream:
         if stream.peek(2).startswith(b"\x1f\x8b"):
             stream = IGzipFile(fileobj=stream)
+        elif stream.peek(4)[:4] in _ZSTD_MARKS:
+            stream = zstd.open(stream)
         yield stream
 
 
@@ -49,5 +55,5 @@ def split_fields(line: str, separator: str) -> list[str]:
 
 
 def plain_name(file: File) -> str:
-    """The file's name in lower case, without .gz."""
-    return file.name.lower().removesuffix(".gz")
+    """The file's name in lower case, without .gz or .zst."""
+    return re.sub(r"\.(gz|zst)$", "", file.name.lower())

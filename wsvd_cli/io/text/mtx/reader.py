@@ -23,6 +23,7 @@ _NOUNS = {"obs": "cell", "var": "gene"}
 
 def read_mtx(file: File, options: ReadOptions, workspace: Workspace) -> ParsedDataset:
     """Read a matrix, turned so that the lengths of its label files fit."""
+    options.refuse_columns(file)
     with open_bytes(file) as stream:
         header = read_header(file, stream)
         cells, genes, cells_in = _read_axes(header, options)

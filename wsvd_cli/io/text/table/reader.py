@@ -14,6 +14,7 @@ from wsvd_cli.io.assembly import Assembler, Entries
 from wsvd_cli.io.checks import check_shape
 from wsvd_cli.io.dataset import Orientation
 from wsvd_cli.io.failures import quoted
+from wsvd_cli.io.options import ReadOptions
 from wsvd_cli.io.parsed import Frame, ParsedDataset
 from wsvd_cli.io.text.files import open_text
 from wsvd_cli.io.text.mtx.labels import typed_columns
@@ -28,7 +29,7 @@ _ENOUGH_COUNTS = 10**6  # to call it a count table without reading the rest
 _TOTALS = ("total", "totals", "sum", "grandtotal")
 
 
-def read_table(path: Path, cells_in: Orientation | None, workspace: Workspace) -> ParsedDataset:
+def read_table(path: Path, options: ReadOptions, workspace: Workspace) -> ParsedDataset:
     """Read a table. Counts become float32; other values keep every digit, and NaN where they are missing."""
     name = str(path)
     assembler, marks, is_counts = Assembler(name, workspace), DecimalMarks(), True
@@ -37,7 +38,7 @@ def read_table(path: Path, cells_in: Orientation | None, workspace: Workspace) -
         lines = read_lines(name, stream)
         head = take_head(lines)
         layout = find_layout(name, head)
-        cells_in = _orientation(name, layout, cells_in)
+        cells_in = _orientation(name, layout, options.cells_in)
         body = chain((line for line in head if line.number > layout.header_line), lines)
         for batch in threaded(partial(parse_batch, name, layout), batches(body), workspace.threads):
             places = batch.rows + len(texts), batch.columns
