@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wsvd_cli.engine.loop import Trace, iterate
+from wsvd_cli.models.eigen import Spectrum
 from wsvd_cli.models.gaussian.expectation import MAX_SINGLE_SIGNAL, Genes
 from wsvd_cli.models.gaussian.noise import LEAST_SHARE
 from wsvd_cli.models.gaussian.options import Options
 from wsvd_cli.models.gaussian.problem import Problem
-from wsvd_cli.models.gaussian.spectrum import Spectrum, noise_level
+from wsvd_cli.models.gaussian.spectrum import noise_level
 from wsvd_cli.models.gaussian.start import Null
 
 
@@ -52,9 +53,9 @@ def _solve(problem: Problem, null: Null, rank: int, options: Options, dtype: typ
             return replace(point, change=0.0)
         return assess(point.spectrum.extended())
 
-    start = assess(Spectrum.begin(covariance, rank, options.seed))
+    start = assess(covariance.spectrum(rank, options.seed))
     point, trace = iterate(start, advance, max_iter=options.max_iter, tol=options.tol)
     signal = np.maximum(unit * point.spectrum.values[: point.rank] - point.sigma2, LEAST_SHARE * point.sigma2)
-    loadings = point.spectrum.vectors[:, : point.rank] * np.sqrt(signal)
+    loadings = point.spectrum.vectors(point.rank) * np.sqrt(signal)
     genes = Genes(np.column_stack([loadings, null.centre]), np.full(n_genes, point.sigma2))
     return genes, trace

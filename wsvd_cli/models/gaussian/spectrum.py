@@ -1,23 +1,19 @@
-"""The leading eigenvectors of the weighted, centred data's covariance, by block Krylov iteration.
+"""The weighted, centred data's covariance, and how many of its eigenvalues stand above the noise.
 
 The matrix is Y_ij = w_ij (x_ij − μ_j) c_j. It is never formed: missing values count as the mean, and the
 centring is implicit, so sparse data stays sparse.
 """
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
+from wsvd_cli.models.eigen import Spectrum, width_for
 from wsvd_cli.models.gaussian.block import Block
 from wsvd_cli.models.gaussian.problem import Problem
 from wsvd_cli.models.gaussian.products import times, transposed_times
-
-_SPARE = 10  # directions beyond those wanted, which speed up the last of them
-_MAX_BLOCKS = 6  # the basis is cut back to half when it would outgrow this
-_WHOLE_BELOW = 200  # genes; so few are solved exactly, in one pass
 
 
 @dataclass(frozen=True)
@@ -29,6 +25,10 @@ class Covariance:
     centre: Array | None  # μ; None if the blocks are centred already
     scale: Array  # c
     dtype: type
+
+    def spectrum(self, rank: int, seed: int) -> Spectrum:
+        """A first pass towards the leading `rank` eigenpairs."""
+        return Spectrum.begin(self.times, len(self.scale), width_for(rank), seed)
 
     def times(self, basis: Array) -> Array:
         """One pass over the cells."""
@@ -44,55 +44,6 @@ class Covariance:
         if self.centre is not None:
             sums["cross"] -= self.centre[:, None] * background.total(sums, "sum")
         return scale * sums["cross"] / problem.shape[0]
-
-
-@dataclass(frozen=True)
-class Spectrum:
-    """The best approximations to the eigenpairs within a subspace, largest first."""
-
-    covariance: Covariance
-    width: int  # how many directions each pass adds
-    values: Array
-    vectors: Array
-    images: Array  # the covariance times `vectors`
-
-    @classmethod
-    def begin(cls, covariance: Covariance, rank: int, seed: int) -> Self:
-        """From random directions, or from all of them if they are few."""
-        n_genes, width = len(covariance.scale), -(-(rank + _SPARE) // 8) * 8
-        if n_genes <= max(_WHOLE_BELOW, (_MAX_BLOCKS + 1) * width):
-            basis = np.eye(n_genes)
-        else:
-            basis = np.linalg.qr(np.random.default_rng(seed).normal(size=(n_genes, width)))[0]
-        return cls(covariance, width, *_ritz(basis, covariance.times(basis)))
-
-    @property
-    def exact(self) -> bool:
-        """Whether the subspace is the whole space."""
-        return len(self.values) == len(self.vectors)
-
-    def extended(self) -> Self:
-        """Add the residuals of the leading pairs to the subspace. No eigenvalue that is kept falls."""
-        if self.exact:
-            return self
-        width = self.width
-        keep = len(self.values) if len(self.values) < _MAX_BLOCKS * width else _MAX_BLOCKS // 2 * width
-        vectors, images = self.vectors[:, :keep], self.images[:, :keep]
-        fresh = images[:, :width] - vectors[:, :width] * self.values[:width]
-        for _ in range(2):  # once is not enough for residuals that are mostly rounding error
-            fresh = np.linalg.qr(fresh - vectors @ (vectors.T @ fresh))[0]
-        basis = np.hstack([vectors, fresh])
-        if not np.allclose(vectors.T @ fresh, 0, atol=1e-9):  # residuals of exactly 0 give no direction
-            fresh = np.linalg.qr(basis)[0][:, keep:]
-            basis = np.hstack([vectors, fresh])
-        values, vectors, images = _ritz(basis, np.hstack([images, self.covariance.times(fresh)]))
-        return replace(self, values=values, vectors=vectors, images=images)
-
-    def error(self, rank: int) -> float:
-        """The residuals of the first `rank` pairs, relative to their eigenvalues: the root mean square."""
-        residuals = self.images[:, :rank] - self.vectors[:, :rank] * self.values[:rank]
-        values = np.maximum(self.values[:rank], 1e-8 * self.values[0])
-        return float(np.sqrt(np.mean(np.square(residuals / values).sum(axis=0))))
 
 
 def noise_level(values: Array, total: float, n_genes: int) -> float:
@@ -118,13 +69,6 @@ def supported_rank(values: Array, total: float, shape: tuple[int, int]) -> int:
         if above <= rank:
             return rank
         rank = above
-
-
-def _ritz(basis: Array, images: Array) -> tuple[Array, Array, Array]:
-    projected = basis.T @ images
-    values, turn = np.linalg.eigh((projected + projected.T) / 2)
-    turn = np.ascontiguousarray(turn[:, ::-1])
-    return np.maximum(values[::-1], 0), basis @ turn, images @ turn
 
 
 def _times_block(block: Block, _: None, shared: list[Array]) -> tuple[None, Sums]:

@@ -14,7 +14,7 @@ from wsvd_cli.models.gaussian.noise import LEAST_SHARE, Noise
 from wsvd_cli.models.gaussian.options import Options
 from wsvd_cli.models.gaussian.problem import Problem
 from wsvd_cli.models.gaussian.reading import Preprocessing
-from wsvd_cli.models.gaussian.spectrum import Covariance, Spectrum, noise_level, supported_rank
+from wsvd_cli.models.gaussian.spectrum import Covariance, noise_level, supported_rank
 
 _NULL_STEPS = 2
 _MAX_PASSES = 5
@@ -104,14 +104,14 @@ class Guess:
 def first_guess(problem: Problem, null: Null, rank: int, options: Options) -> Guess:
     """`rank` directions from a few passes."""
     covariance, total = null.covariance(problem, problem.reading.dtype)
-    spectrum = Spectrum.begin(covariance, rank, options.seed)
+    spectrum = covariance.spectrum(rank, options.seed)
     for passes in range(1, _MAX_PASSES + 1):
         clear = supported_rank(spectrum.values[:rank], total, problem.shape)
         if passes == _MAX_PASSES or (passes > 1 and spectrum.error(max(clear, 1)) < _CLOSE_ENOUGH):
             break
         spectrum = spectrum.extended()
     level = max(noise_level(spectrum.values[:clear], total, problem.shape[1]), LEAST_SHARE)
-    directions = spectrum.vectors[:, :rank] * covariance.scale[:, None]
+    directions = spectrum.vectors(rank) * covariance.scale[:, None]
     guess = Guess(problem, null, options, directions, spectrum.values[:rank], level, clear)
     hidden = problem.dense and problem.has_own and not null.noise.per_gene and 0 < clear < rank
     return _look_beneath(guess, covariance) if hidden else guess
@@ -132,11 +132,11 @@ def _look_beneath(guess: Guess, covariance: Covariance) -> Guess:
     found = expect(residuals, Genes(np.zeros((n_genes, 1)), covariance.sigma2))
     total = float(found.residual2 @ covariance.scale**2) / problem.shape[0]
     count = len(guess.values) - clear
-    spectrum = Spectrum.begin(replace(covariance, problem=residuals, centre=None), count, guess.options.seed)
+    spectrum = replace(covariance, problem=residuals, centre=None).spectrum(count, guess.options.seed)
     for _ in range(_MAX_PASSES):
         spectrum = spectrum.extended()
     more = supported_rank(spectrum.values[:count], total, (problem.shape[0] - clear, n_genes - clear))
-    weak = spectrum.vectors[:, :count] * covariance.scale[:, None]
+    weak = spectrum.vectors(count) * covariance.scale[:, None]
     return replace(
         guess,
         directions=np.hstack([guess.directions[:, :clear], weak]),

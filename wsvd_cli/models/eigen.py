@@ -1,0 +1,104 @@
+"""The leading eigenpairs of a symmetric operator, by block Krylov iteration: one pass over the data a step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from wsvd_cli.engine.source import Array
+
+_SPARE = 10  # directions beyond those wanted, which speed up the last of them
+_MAX_BLOCKS = 6  # the basis is cut back to half when it would outgrow this
+_WHOLE_BELOW = 200  # so few dimensions are solved exactly, in one pass
+
+type Operator = Callable[[Array], Array]
+"""A positive semidefinite matrix times some columns."""
+
+
+def width_for(rank: int, lanes: int = 8) -> int:
+    """How many directions a pass should carry: `rank`, and spare ones to fill vectors of `lanes`."""
+    return -(-(rank + _SPARE) // lanes) * lanes
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The best approximations to the eigenpairs within a subspace, largest first."""
+
+    operator: Operator
+    width: int  # how many directions each pass adds
+    basis: Array  # orthonormal
+    images: Array  # the operator times `basis`
+    projected: Array  # basis' images
+
+    @classmethod
+    def begin(cls, operator: Operator, size: int, width: int, seed: int, dtype: type = np.float64) -> Self:
+        """From random directions, or from all `size` of them if they are few."""
+        if size <= max(_WHOLE_BELOW, (_MAX_BLOCKS + 1) * width):
+            basis: Array = np.eye(size, dtype=dtype)
+        else:
+            basis = np.linalg.qr(np.random.default_rng(seed).normal(size=(size, width))).Q.astype(dtype)
+        images = operator(basis).astype(dtype, copy=False)
+        return cls(operator, width, basis, images, (basis.T @ images).astype(np.float64))
+
+    @property
+    def exact(self) -> bool:
+        """Whether the subspace is the whole space."""
+        return len(self.projected) == len(self.basis)
+
+    @property
+    def values(self) -> Array:
+        return self._ritz[0]
+
+    def vectors(self, rank: int) -> Array:
+        return self.basis @ self._ritz[1][:, :rank]
+
+    def residual_norms(self, rank: int) -> Array:
+        """‖Ax − λx‖ for the first `rank` pairs. `rank` is at most `width`."""
+        return np.linalg.norm(self._residuals[:, :rank], axis=0)
+
+    def error(self, rank: int) -> float:
+        """Those norms relative to their eigenvalues: the root mean square."""
+        values = np.maximum(self.values[:rank], 1e-8 * self.values[0])
+        return float(np.sqrt(np.mean(np.square(self.residual_norms(rank) / values))))
+
+    def extended(self, width: int | None = None) -> Self:
+        """Add the residuals of the first `width` pairs to the subspace. No eigenvalue that is kept falls."""
+        if self.exact:
+            return self
+        old = self._cut_back() if len(self.projected) >= _MAX_BLOCKS * self.width else self
+        fresh = _orthonormal_to(old.basis, self._residuals[:, :width])
+        images = self.operator(fresh).astype(fresh.dtype, copy=False)
+        mixed = old.basis.T @ images
+        return replace(
+            self,
+            basis=np.hstack([old.basis, fresh]),
+            images=np.hstack([old.images, images]),
+            projected=np.block([[old.projected, mixed], [mixed.T, fresh.T @ images]]),
+        )
+
+    @cached_property
+    def _ritz(self) -> tuple[Array, Array]:
+        values, turn = np.linalg.eigh((self.projected + self.projected.T) / 2)
+        return np.maximum(values[::-1], 0), np.ascontiguousarray(turn[:, ::-1], self.basis.dtype)
+
+    @cached_property
+    def _residuals(self) -> Array:
+        values, turn = (part[..., : self.width] for part in self._ritz)
+        return self.images @ turn - self.basis @ (turn * values.astype(turn.dtype))
+
+    def _cut_back(self) -> Self:
+        values, turn = (part[..., : _MAX_BLOCKS // 2 * self.width] for part in self._ritz)
+        return replace(self, basis=self.basis @ turn, images=self.images @ turn, projected=np.diag(values))
+
+
+def _orthonormal_to(basis: Array, fresh: Array) -> Array:
+    """Orthonormal columns that extend `basis` to span `fresh`."""
+    overlap = basis.T @ fresh
+    for _ in range(2):  # once is not enough for residuals that are mostly rounding error
+        fresh = np.linalg.qr(fresh - basis @ overlap).Q
+        overlap = basis.T @ fresh
+        if np.abs(overlap).max() < 100 * np.finfo(basis.dtype).eps:
+            return fresh
+    return np.linalg.qr(np.hstack([basis, fresh])).Q[:, basis.shape[1] :]  # a residual of 0 has no direction
