@@ -1,5 +1,6 @@
 """A stored fit as CSV files, for R and spreadsheets."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,10 +9,13 @@ import numpy as np
 from wsvd_cli.api.slots import load_fit
 from wsvd_cli.engine.source import Array
 from wsvd_cli.io.dataset import Dataset
-from wsvd_cli.io.write.atomic import check_output
+from wsvd_cli.io.failures import writing
 from wsvd_cli.io.write.export import write_csv
+from wsvd_cli.io.write.replacing import check_unnamed_output, header_line
 
-Columns = dict[str, Array | None]
+type Columns = dict[str, Array | None]
+
+_OUR_COLUMNS = r"(,(PC_\d+|variance|variance_ratio|objective|sigma2|used|intercept))+"
 
 
 def export(dataset: Dataset, folder: Path, key: str | None) -> None:
@@ -40,11 +44,17 @@ def export(dataset: Dataset, folder: Path, key: str | None) -> None:
             },
         ),
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in tables:
-        check_output(folder / f"{name}.csv")
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    ours = {name for name, (corner, *_) in tables.items() if _is_exported(folder / f"{name}.csv", corner)}
+    for name in tables:  # other tools write tables of scores with our header, but no trace or variances
+        check_unnamed_output(folder / f"{name}.csv", name in ours and bool(ours & {"trace", "variance"}))
     for name, (corner, labels, columns) in tables.items():
         present = {title: column for title, column in columns.items() if column is not None}
         write_csv(
             folder / f"{name}.csv", [corner, *present], labels, np.stack(list(present.values()), axis=1)
         )
+
+
+def _is_exported(path: Path, corner: str) -> bool:
+    return re.fullmatch(corner + _OUR_COLUMNS, header_line(path) or "") is not None

@@ -99,6 +99,7 @@ def _parameters(group: type[Annotating]) -> str:
 def _run(task: Any, adata: AnnData, settings: Annotating) -> AnnData | None:
     from anndata import AnnData
 
+    from wsvd_cli.api.guarding import guarding
     from wsvd_cli.api.job import open_job
     from wsvd_cli.api.record import recording
     from wsvd_cli.io.memory import MemoryDataset
@@ -109,6 +110,7 @@ def _run(task: Any, adata: AnnData, settings: Annotating) -> AnnData | None:
         if not log.hasHandlers():
             level = logging.WARNING if settings.quiet else logging.INFO
             stack.enter_context(listening(logging.StreamHandler(), level))
+        stack.enter_context(guarding(settings))
         if settings.log:
             stack.enter_context(recording(task.__name__.replace("_", "-"), settings, None, None))
         annotations = task(stack.enter_context(open_job(adata, settings)), settings)

@@ -21,7 +21,7 @@ from wsvd_cli.engine.source import Array
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log, stage
 from wsvd_cli.io.dataset import Annotations, Dataset, LayerStream, Slot
-from wsvd_cli.io.write.output import write_table
+from wsvd_cli.io.write.output import sd_path, write_table
 from wsvd_cli.models.gaussian import FOR_IMPUTATION
 from wsvd_cli.settings.commands import Impute
 from wsvd_cli.settings.resolve import amended, flag
@@ -83,16 +83,10 @@ def impute_to_table(job: Job, settings: Impute, path: Path) -> None:
     with stage("writing"):
         if settings.sd:
             write_table(
-                job.dataset, _part("sd", _predict(job, plan, fitted, True)), _sd_path(path), plan.genes
+                job.dataset, _part("sd", _predict(job, plan, fitted, True)), sd_path(path), plan.genes
             )
-            log.info("Wrote the standard deviations to %s.", _sd_path(path))
+            log.info("Wrote the standard deviations to %s.", sd_path(path))
         write_table(job.dataset, _part("value", _predict(job, plan, fitted, False)), path, plan.genes)
-
-
-def _sd_path(path: Path) -> Path:
-    """filled.csv.gz gives filled_sd.csv.gz."""
-    endings = "".join(path.suffixes[-2:] if path.suffix.lower() == ".gz" else path.suffixes[-1:])
-    return path.with_name(f"{path.name.removesuffix(endings)}_sd{endings}")
 
 
 def _plan(job: Job, settings: Impute) -> _Plan:

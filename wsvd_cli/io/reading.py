@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import h5py
@@ -11,6 +11,7 @@ from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log
 from wsvd_cli.io.dataset import Dataset
 from wsvd_cli.io.failures import reading
+from wsvd_cli.io.ledger import note_read
 from wsvd_cli.io.options import ReadOptions
 from wsvd_cli.io.stores.anndata_file import open_anndata
 from wsvd_cli.io.stores.store import Store
@@ -54,9 +55,19 @@ def open_dataset(
         yield dataset
 
 
+def is_h5ad(path: Path) -> bool:
+    """Whether `path` is a file that an h5ad output is a whole copy of."""
+    if not (path.is_file() and h5py.is_hdf5(path)):
+        return False
+    with closing(Store(path, str(path))) as store:
+        return "obs" in store.root and "mod" not in store.root
+
+
 def _open(path: Path, options: ReadOptions, workspace: Workspace) -> Dataset:
     path.stat()
     name = plain_name(path)
+    if not path.is_dir():
+        note_read(path)
     if path.is_dir():
         if any((path / marker).exists() for marker in _ZARR_MARKERS):
             return _open_store(path, options, workspace)
@@ -81,6 +92,7 @@ def _open(path: Path, options: ReadOptions, workspace: Workspace) -> Dataset:
 def _open_store(path: Path, options: ReadOptions, workspace: Workspace) -> Dataset:
     _refuse_label_files(path, options)
     options.refuse_columns(path)
+    note_read(path)
     store = Store(path, str(path))
     workspace.cleanup.callback(store.close)
     if not path.is_dir() and "obs" not in store.root and matrix_groups(store.root):

@@ -10,6 +10,7 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.io.failures import reading
+from wsvd_cli.io.ledger import note_read
 from wsvd_cli.io.stores import elements
 from wsvd_cli.io.stores.store import Store, open_for_writing
 
@@ -43,6 +44,8 @@ def _detach(original: h5py.Group, copy: h5py.Group, seen: set[Any]) -> None:
         link, node = original.get(name, getlink=True), original.get(name)
         if node is None:  # a link that led nowhere already
             continue
+        for file in _files_behind(node):
+            note_read(file)
         if isinstance(node, h5py.Dataset) and (node.is_virtual or node.external):
             del copy[name]
             _copy_array(node, copy, name, node.file.filename)
@@ -55,6 +58,12 @@ def _detach(original: h5py.Group, copy: h5py.Group, seen: set[Any]) -> None:
             continue
         del copy[name]
         copy.copy(node, name, expand_soft=True, expand_external=True, expand_refs=True)
+
+
+def _files_behind(node: h5py.Group | h5py.Dataset) -> list[Path]:
+    home = Path(node.file.filename)
+    sources = node.virtual_sources() if isinstance(node, h5py.Dataset) and node.is_virtual else []
+    return [home, *(home.parent / source.file_name for source in sources if source.file_name != ".")]
 
 
 def _copy_zarr_group(source: Any, target: h5py.Group, store_name: str) -> None:

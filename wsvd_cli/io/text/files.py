@@ -13,6 +13,7 @@ from typing import IO, Any
 from isal.igzip import IGzipFile
 
 from wsvd_cli.io.failures import reading
+from wsvd_cli.io.ledger import note_read
 
 type File = Path | zipfile.Path
 
@@ -26,6 +27,8 @@ _ZSTD_MARKS = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # the second starts wh
 def open_bytes(file: File) -> Iterator[IO[bytes]]:
     """The file's content. Browsers unpack downloads and keep their names, so the first bytes decide."""
     stream: Any
+    if isinstance(file, Path):
+        note_read(file)
     with reading(file), file.open("rb") as stream:
         if stream.peek(2).startswith(b"\x1f\x8b"):
             stream = IGzipFile(fileobj=stream)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,19 +10,21 @@ from uuid import uuid4
 
 from wsvd_cli.errors import UsageError, WsvdError
 from wsvd_cli.io.failures import writing
+from wsvd_cli.io.ledger import note_written
 
 
 def check_output(path: Path, needed_bytes: int = 0) -> None:
-    """Refuse, before any work is done, an output that could not be written."""
+    """Refuse, before any work is done, an output that could not or must not be written."""
     target = Path(os.path.realpath(path))
     with writing(path):
-        if not target.parent.is_dir():
+        if not stat.S_ISDIR(_mode(target.parent)):
             raise UsageError(
                 f"Cannot write {path}: the folder {target.parent} does not exist. Create it first."
             )
-        if target.exists() and not target.is_file():
+        if (mode := _mode(target)) and not stat.S_ISREG(mode):
             raise UsageError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
-        if target.exists() and not os.access(target, os.W_OK):
+        note_written(path)
+        if mode and not os.access(target, os.W_OK):
             raise UsageError(f"Cannot write {path}: it is read-only. Choose another name.")
         with _temporary_sibling(target) as probe:
             probe.touch()
@@ -36,14 +39,23 @@ def check_output(path: Path, needed_bytes: int = 0) -> None:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Give a new name beside `path`. The file written there replaces `path`, or on failure is removed."""
+    note_written(path)
     target = Path(os.path.realpath(path))  # write through a symbolic link, not over it
     with writing(path), _temporary_sibling(target) as temporary:
         yield temporary
-        if target.exists():
+        if _mode(target):
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())  # or a power cut could lose the old file and the new
             shutil.copymode(target, temporary)
         temporary.replace(target)
+
+
+def _mode(path: Path) -> int:
+    """0 if nothing is there. `Path.exists` would say the same of a name too long, or a loop of links."""
+    try:
+        return path.stat().st_mode
+    except FileNotFoundError, NotADirectoryError:
+        return 0
 
 
 @contextmanager

@@ -11,11 +11,13 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.io.dataset import Annotations, Dataset, LayerStream
+from wsvd_cli.io.ledger import same_file
 from wsvd_cli.io.stores import elements
 from wsvd_cli.io.stores.copying import make_strings_plain
 from wsvd_cli.io.stores.store import open_for_writing
 from wsvd_cli.io.write.atomic import atomic
 from wsvd_cli.io.write.export import write_csv
+from wsvd_cli.io.write.replacing import keeping_values
 
 BAND_ENTRIES = 2**22
 
@@ -36,11 +38,19 @@ def write_table(dataset: Dataset, chunks: Iterable[Array], path: Path, genes: Ar
     """Write runs of rows, cells × `genes` (indices; all by default), as CSV in the input's orientation."""
     cell_names, gene_names = dataset.labels("obs"), dataset.labels("var")
     gene_names = gene_names if genes is None else gene_names[genes]
+    if same_file(Path(dataset.name), path):
+        chunks = keeping_values(chunks, dataset.matrix(), path)
     if dataset.cells_in == "rows":
         write_csv(path, [dataset.corner, *gene_names], cell_names, chain.from_iterable(chunks))
     else:
         rows = _transposed(chunks, (len(cell_names), len(gene_names)), path.parent)
         write_csv(path, [dataset.corner, *cell_names], gene_names, rows)
+
+
+def sd_path(path: Path) -> Path:
+    """Where a table's standard deviations go: filled.csv.gz gives filled_sd.csv.gz."""
+    endings = "".join(path.suffixes[-2:] if path.suffix.lower() == ".gz" else path.suffixes[-1:])
+    return path.with_name(f"{path.name.removesuffix(endings)}_sd{endings}")
 
 
 def _set(group: h5py.Group, key: str, value: Any, is_frame: bool) -> None:
