@@ -1,23 +1,18 @@
 """The `wsvd` process."""
 
-import atexit
 import gc
-import os
 import sys
-from contextlib import suppress
 
 
 def main() -> None:
-    """Run the command line, then leave without the interpreter's slow teardown of numba and scipy."""
+    """Run the command line."""
     gc.set_threshold(100_000)  # imports make many objects and no garbage
-    from wsvd_cli.cli.process import run
+    from wsvd_cli.cli.process import guard_streams, run
 
+    guard_streams()
     code = run(sys.argv[1:])
-    atexit._run_exitfuncs()  # libraries remove their temporary folders in these
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        with suppress(OSError):
-            stream.flush()
-    os._exit(code)
+    gc.freeze()  # spares the interpreter its slow teardown of numba and scipy
+    sys.exit(code)
 
 
 if __name__ == "__main__":

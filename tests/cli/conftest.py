@@ -15,6 +15,7 @@ def folder(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "example_data", tmp_path, dirs_exist_ok=True)
     shutil.copytree(ROOT / "configs", tmp_path / "configs")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "120")
     return tmp_path
 
 

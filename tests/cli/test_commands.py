@@ -40,29 +40,34 @@ def test_the_version_is_bare(wsvd):
 
 
 def test_the_example_in_each_commands_help_runs(wsvd):
-    commands = re.findall(r"^  ([a-z-]+)  ", wsvd("--help").out.partition("Commands:")[2], re.MULTILINE)
+    commands = re.findall(r"^│ ([a-z-]+)  ", wsvd("--help").out.partition("Commands")[2], re.MULTILINE)
     assert commands == ["poisson-fit", "fit", "ppca", "impute", "project", "report", "export", "compile"]
     shutil.copy("counts.h5ad", "new.h5ad")
-    examples = {
-        name: re.findall(r"Example:\n  wsvd (.*)", wsvd(f"{name} --help").out)[0] for name in commands
-    }
+    examples = {name: re.findall(r"Example: wsvd (.*\S)", wsvd(f"{name} --help").out)[0] for name in commands}
     for name in ("fit", "ppca", "impute", "poisson-fit", "project", "export"):
         printed = wsvd(examples[name])
         assert printed.out == ""
         assert f"Wrote {examples[name].split()[-1]}" in printed.err
 
 
+def test_help_cuts_no_name_short_on_a_narrow_terminal(wsvd, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    shown = wsvd("impute --help").out
+    assert "--no-cell-intercept" in shown
+    assert "…" not in shown
+
+
 def test_help_is_in_sections(wsvd):
-    headings = re.findall(r"^(\w[\w ]+):$", wsvd("poisson-fit --help").out, re.MULTILINE)
+    headings = re.findall(r"^╭─ ([\w ]+) ─", wsvd("poisson-fit --help").out, re.MULTILINE)
     assert headings == [
-        "Files",
+        "Arguments",
+        "Options",
         "Model",
         "Batches and covariates",
         "Solver",
         "Input",
         "Output",
         "Running",
-        "Example",
     ]
 
 

@@ -52,7 +52,11 @@ def test_free_space_is_checked_before_fitting(line, wsvd, monkeypatch):
 
 @pytest.mark.parametrize(
     ("error", "code", "message"),
-    [(MemoryError(), 137, "Out of memory"), (ZeroDivisionError("a bug"), 1, "ZeroDivisionError: a bug")],
+    [
+        (MemoryError(), 137, "Out of memory"),
+        (EOFError("cut"), 1, "EOFError: cut"),
+        (ZeroDivisionError("a bug"), 1, "ZeroDivisionError: a bug"),
+    ],
 )
 def test_an_unforeseen_error_is_one_line_and_is_logged(error, code, message, wsvd, monkeypatch):
     def fail(*_):

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shlex
 import shutil
 import signal
 import subprocess
@@ -50,11 +51,11 @@ def after(line, expression, **environment):
 @pytest.mark.parametrize(
     ("line", "slow"),
     [
-        ("--help", {"numpy", "numba", "anndata", "h5py", "rich", "pydantic"}),
-        ("impute --help", {"numpy", "numba", "anndata", "h5py", "rich", "pydantic"}),
+        ("--help", {"numpy", "numba", "anndata", "h5py"}),
+        ("impute --help", {"numpy", "numba", "anndata", "h5py"}),
         (
             "poisson-fit counts.h5ad --batch batch -o out.h5ad --log run.json",
-            {"anndata", "pandas", "scanpy", "rich", "pydantic", "wsvd_cli.models.gaussian"},
+            {"anndata", "pandas", "scanpy", "rich", "wsvd_cli.models.gaussian"},
         ),
     ],
 )
@@ -85,6 +86,17 @@ def test_a_signal_unwinds_cleanly(number, folder):
     assert "Traceback" not in rest
     assert set(folder.iterdir()) == before
     assert Path("out.h5ad").read_text() == "an earlier output"
+
+
+@pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full", "<&- >&- 2>&-", "2>&1 | true"])
+def test_the_job_outlives_its_stderr(redirection):
+    def exit_code(line):
+        command = f"set -o pipefail; {shlex.join(WSVD)} {line} -o out.h5ad {redirection}"
+        return subprocess.run(["bash", "-c", command]).returncode
+
+    assert exit_code("ppca proteins.csv -k 0") == 2
+    assert exit_code("ppca proteins.csv -k 2") == 0
+    assert anndata.read_h5ad("out.h5ad").obsm["X_pca"].shape == (80, 2)
 
 
 def test_a_terminal_gets_a_live_line_and_names_are_not_markup():

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from wsvd_cli.cli.binding import SectionedCommand, command
+from wsvd_cli.cli.binding import command
 from wsvd_cli.settings.commands import Export, Impute, PoissonFit, Ppca, Project, Report, WeightedFit
 from wsvd_cli.version import __version__
 
@@ -17,24 +17,25 @@ app = typer.Typer(
     help="Low-rank models of single-cell matrices, in place of normalise, log and PCA.",
     epilog="Start with: wsvd poisson-fit counts.h5ad -o fitted.h5ad",
     no_args_is_help=True,
-    subcommand_metavar="COMMAND [ARGS]...",
     add_completion=False,
-    rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 
-@app.callback(invoke_without_command=True)
-def _options(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version and exit.")] = False,
-    # Typer's own help flag loads pydantic on the way to a command, which doubles the time of its --help.
-    help: Annotated[bool, typer.Option("-h", "--help", help="Show this message and exit.")] = False,
-) -> None:
-    if version or help:
-        typer.echo(__version__ if version else context.get_help())
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(__version__)
         raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 @command(
@@ -141,13 +142,12 @@ def export(source: Path, output: Path, settings: Export) -> None:
         exporting.export(dataset, output, settings.key)
 
 
-@app.command("compile", cls=SectionedCommand, epilog="wsvd compile")
+@app.command("compile", epilog="Example: wsvd compile")
 def compile_kernels() -> None:
     """Compile the kernels now, as when building an image.
 
-    Otherwise the first run of each command takes some seconds longer, and in a read-only container
-    every run does.
+    Otherwise the first run of each command takes some seconds longer; in a read-only container, every run.
     """
     from wsvd_cli.cli.compiling import compile_everything
 
-    compile_everything()
+    compile_everything(app)

@@ -4,15 +4,13 @@ import inspect
 import os
 import sys
 import time
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import Field
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from wsvd_cli.cli.progress import showing
 from wsvd_cli.events import log
@@ -20,40 +18,13 @@ from wsvd_cli.settings.commands import PYTHON_ONLY, About, Common
 from wsvd_cli.settings.resolve import declared, flag, resolve
 from wsvd_cli.settings.values import SWITCH
 
-Body = Callable[[Path, Path, Any], None]
+type Body = Callable[[Any, Path, Any], None]
+
+_OFF = "no_"
 
 # The runner's threads each call BLAS, so a pool of its own would only be started and left idle.
 _BLAS_POOLS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _OTHER_POOLS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "NUMEXPR_MAX_THREADS", "ZARR_THREADING__MAX_WORKERS")
-
-
-class SectionedCommand(TyperCommand):
-    """Plain-text help in sections. Typer groups options only through rich, which is slow to load."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Take a complete command line as parsed. `resolve` checks it, and Typer would load pydantic to."""
-        given, extra, _ = self.make_parser(ctx).parse_args(list(args))
-        if (
-            extra
-            or "help" in given
-            or not all(isinstance(given.get(name), str) for name in ("source", "output"))
-        ):
-            return super().parse_args(ctx, args)
-        ctx.params, ctx.args = given, []
-        return []
-
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections = defaultdict(list)
-        for parameter in self.get_params(ctx):
-            title = getattr(parameter, "rich_help_panel", None) or "Running"
-            spelling, help = parameter.get_help_record(ctx) or ("", "")
-            sections[title].append((spelling.removesuffix(" <str>"), help))
-        for title, records in sections.items():
-            with formatter.section(title):
-                formatter.write_dl(records)
-
-    def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        formatter.write(f"\nExample:\n  {self.epilog}\n")
 
 
 def command(
@@ -61,56 +32,68 @@ def command(
 ) -> Callable[[Body], Body]:
     """Register `body(input, output, settings)` with a flag for each setting in `group`.
 
-    `reads` and `writes` are each a placeholder, a colon and a help text.
+    `reads` and `writes` are each a placeholder, a colon and a help text. If the placeholder of `reads`
+    ends in "...", the command takes any number of inputs, and `body` gets them as a list.
     """
+    (source_name, source_help), (output_name, output_help) = reads.split(": ", 1), writes.split(": ", 1)
+    argument = typer.Argument(metavar=source_name, help=source_help)
+    option = typer.Option("-o", "--output", metavar=output_name, help=output_help)
+    several = source_name.endswith("...")
+    parameters = [
+        _parameter("source", list[str], argument, None) if several else _parameter("source", str, argument),
+        _parameter("output", str, option),
+    ]
+    for field, about in declared(group):
+        if about.section != PYTHON_ONLY:
+            parameters += _options(field, about)
 
     def register(body: Body) -> Body:
         name = body.__name__.replace("_", "-")
 
-        def callback(source: str, output: str, **flags: Any) -> None:
-            _run(name, body, Path(source), Path(output), resolve(group, flags))
+        def callback(source: Any, output: str, **flags: Any) -> None:
+            inputs = [Path(each) for each in source or ()] if several else Path(source)
+            _run(name, body, inputs, Path(output), resolve(group, _given(flags)))
 
-        options = [_option(field, about) for field, about in declared(group) if about.section != PYTHON_ONLY]
-        callback.__signature__ = inspect.Signature([*_files(reads, writes), *options])  # type: ignore[attr-defined]
+        callback.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         callback.__annotations__ = {}
-        app.command(name, cls=SectionedCommand, help=body.__doc__, epilog=example, no_args_is_help=True)(
-            callback
-        )
+        app.command(name, help=body.__doc__, epilog=f"Example: {example}", no_args_is_help=True)(callback)
         return body
 
     return register
 
 
-def _files(reads: str, writes: str) -> list[inspect.Parameter]:
-    (source, source_help), (output, output_help) = reads.split(": ", 1), writes.split(": ", 1)
-    argument = typer.Argument(metavar=source, help=source_help, rich_help_panel="Files")
-    option = typer.Option("-o", "--output", metavar=output, help=output_help, rich_help_panel="Files")
-    return [
-        inspect.Parameter("source", inspect.Parameter.KEYWORD_ONLY, annotation=Annotated[str, argument]),
-        inspect.Parameter("output", inspect.Parameter.KEYWORD_ONLY, annotation=Annotated[str, option]),
-    ]
-
-
-def _option(field: Field[Any], about: About) -> inspect.Parameter:
-    """A flag whose value stays text for `resolve` to read, and is None unless it is given."""
-    spelling, shown = flag(field.name), field.default
+def _options(field: Field[Any], about: About) -> Iterator[inspect.Parameter]:
+    """A setting's flags. A value stays text for `resolve` to read, and is None unless it is given."""
+    spellings, shown = [*filter(None, (about.short, flag(field.name)))], field.default
     type_: Any = list[str] if field.default == () else str
     if about.kind is SWITCH:
-        type_, shown = bool, "on" if field.default else "off"
-        spelling += f"/--no-{spelling[2:]}"
-    help = about.help if shown in (None, (), "off") else f"{about.help} Default: {shown}."
+        type_, shown = bool, "on" if field.default else None
     option = typer.Option(
-        *filter(None, (about.short, spelling)),
+        *spellings,
         metavar=about.kind.metavar or None,
-        help=help,
+        help=about.help if shown in (None, ()) else f"{about.help} Default: {shown}.",
         rich_help_panel=about.section,
-        show_default=False,
     )
-    annotation = Annotated[type_ | None, option]
-    return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    yield _parameter(field.name, type_ | None, option, None)
+    if about.kind is SWITCH:  # declared apart, because Typer's help cuts a pair of names short
+        name, help = _OFF + field.name, f"Turn {spellings[-1]} off."
+        option = typer.Option(flag(name), help=help, hidden=not shown, rich_help_panel=about.section)
+        yield _parameter(name, bool, option, False)
 
 
-def _run(name: str, body: Body, source: Path, output: Path, settings: Common) -> None:
+def _given(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags as settings."""
+    values = {name: value for name, value in flags.items() if not name.startswith(_OFF)}
+    return values | {name: False for name in values if flags.get(_OFF + name)}
+
+
+def _parameter(name: str, type_: Any, info: Any, default: Any = inspect.Parameter.empty) -> inspect.Parameter:
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[type_, info]
+    )
+
+
+def _run(name: str, body: Body, source: Any, output: Path, settings: Common) -> None:
     began = time.perf_counter()
     with ExitStack() as stack:
         stack.enter_context(showing(settings.quiet))

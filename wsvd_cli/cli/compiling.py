@@ -6,10 +6,12 @@ from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import typer
+from scipy import sparse
 from scipy.io import mmwrite
 
 from wsvd_cli import simulate
-from wsvd_cli.cli.app import app
 
 _COMMANDS = (
     "poisson-fit counts.h5ad --batch batch --covariate depth -o fit.h5ad",
@@ -30,7 +32,7 @@ _COMMANDS = (
 )
 
 
-def compile_everything() -> None:
+def compile_everything(app: typer.Typer) -> None:
     """Fill numba's cache. What the commands would say about the made-up data is dropped."""
     logging.disable(logging.WARNING)
     try:
@@ -45,10 +47,11 @@ def compile_everything() -> None:
 def _write_inputs() -> None:
     adata = simulate.counts(1000, 1000, nonzeros=30, types=3, batches=2)
     adata.write_h5ad("counts.h5ad")
-    table = adata.to_df()
+    counts = sparse.csr_array(adata.X)
+    table = pd.DataFrame(counts.toarray(), adata.obs_names, adata.var_names)
     table.to_csv("counts.csv")
     Path("mtx").mkdir()
-    mmwrite("mtx/matrix.mtx", adata.X.T)
+    mmwrite("mtx/matrix.mtx", counts.T)
     Path("mtx/barcodes.tsv").write_text("\n".join(adata.obs_names))
     Path("mtx/genes.tsv").write_text("\n".join(adata.var_names))
     values = np.log1p(table[table.sum().nlargest(40).index])

@@ -1,37 +1,59 @@
 """The one way from errors and signals to exit codes."""
 
+import io
 import os
 import signal
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Buffer, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import typer
+
+from wsvd_cli.cli.app import app
 from wsvd_cli.errors import BudgetError, WsvdError
 
 INTERRUPTED = 130
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
+
+
+class _Forgiving(io.FileIO):
+    """Drops what cannot be written."""
+
+    def write(self, data: Buffer) -> int:
+        with suppress(OSError):
+            if written := super().write(data):
+                return written
+        return memoryview(data).nbytes
+
+
+def guard_streams() -> None:
+    """Let the job outlive a stderr that is closed, full or no longer read."""
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass  # it now stands in for a closed stream, whose number the output file would otherwise get
+    os.close(spare)
+    if os.name == "posix" or not os.isatty(2):  # a Windows console is not written to as a file
+        raw = _Forgiving(2, "w", closefd=False)
+        encoding = sys.stderr.encoding if sys.stderr else "utf-8"
+        sys.stderr = io.TextIOWrapper(
+            io.BufferedWriter(raw), encoding, "backslashreplace", line_buffering=True
+        )
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit code."""
     with _signals_unwind() as received:
         try:
-            from wsvd_cli.cli.app import app
-
-            app(arguments, prog_name="wsvd")
-        except SystemExit as stop:  # how Typer ends, after a usage error, Ctrl-C or success
-            code, message = int(stop.code or 0), ""
+            code, message = app(arguments, prog_name="wsvd", standalone_mode=False) or 0, ""
         except (Exception, KeyboardInterrupt) as error:
             code, message = _explain(error)
         if code and received:  # a library may have turned the interruption into an error of its own
             code, message = INTERRUPTED, "Interrupted."
         if message:
-            with suppress(OSError):
-                print(message, file=sys.stderr)
+            print(message, file=sys.stderr)
     return code
 
 
@@ -39,6 +61,10 @@ def _explain(error: BaseException) -> tuple[int, str]:
     if os.environ.get("WSVD_DEBUG"):
         traceback.print_exception(error)
     match error:
+        case typer.TyperException():  # a command given no arguments has shown its help, and says no more
+            return error.exit_code, error.format_message() and f"Error: {error.format_message()}"
+        case typer.Abort(__cause__=EOFError() as ended):  # Typer takes any EOFError for a closed prompt
+            return _explain(ended)
         case WsvdError():
             return error.exit_code, f"Error: {error}"
         case MemoryError():
@@ -64,7 +90,7 @@ def _signals_unwind() -> Iterator[list[int]]:
     def resend(unraisable: Any) -> None:
         """Python drops an exception raised inside a finaliser or a C callback, so send the signal again."""
         if received and unraisable.exc_type is KeyboardInterrupt:
-            threading.Timer(0.01, os.kill, (os.getpid(), received[-1])).start()
+            threading.Timer(0.01, signal.raise_signal, received[-1:]).start()
         else:
             sys.__unraisablehook__(unraisable)
 
