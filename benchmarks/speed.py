@@ -28,11 +28,11 @@ import wsvd_cli
 from wsvd_cli import simulate
 from wsvd_cli.engine.jit import kernel
 from wsvd_cli.engine.simd.blas import gemm
-from wsvd_cli.engine.simd.vectors import aligned
+from wsvd_cli.engine.simd.vectors import aligned, to_panels
 from wsvd_cli.engine.source import MemorySource
 from wsvd_cli.engine.threads import ThreadRunner
 from wsvd_cli.models.counts.design import CellInputs
-from wsvd_cli.models.counts.likelihood.block import Genes
+from wsvd_cli.models.counts.likelihood.parameters import Genes
 from wsvd_cli.models.counts.likelihood.tiles import TILE
 from wsvd_cli.models.counts.problem import Problem
 
@@ -89,24 +89,24 @@ def classic(options: argparse.Namespace) -> None:
 
 @kernel
 def _products(
-    cells: np.ndarray, by_tile: np.ndarray, facing: np.ndarray, out: np.ndarray, tile: np.ndarray
+    cells: np.ndarray, by_tile: np.ndarray, design: np.ndarray, out: np.ndarray, tile: np.ndarray
 ) -> None:
     """The four products of an iteration, on the same tiles, with nothing between them."""
     for top in range(0, len(cells) - TILE + 1, TILE):
         for across in range(len(by_tile)):
             for for_genes in (False, True):
                 gemm(False, cells[top : top + TILE], by_tile[across], 0, tile)
-                gemm(for_genes, tile, facing[across * TILE : (across + 1) * TILE], 1, out)
+                gemm(for_genes, tile, design[across * TILE : (across + 1) * TILE], 1, out)
 
 
-def _both_passes(block: Any, free: np.ndarray, genes: Any) -> tuple[None, dict]:
-    block.cell_derivatives(free, genes, None)
-    return None, block.gene_derivatives(free, genes, groups=(np.arange(len(free)) % 16, 16))
+def _both_passes(block: Any, cell_params: np.ndarray, genes: Any) -> tuple[None, dict]:
+    block.cell_derivatives(cell_params, genes, None)
+    return None, block.gene_derivatives(cell_params, genes, groups=(np.arange(len(cell_params)) % 16, 16))
 
 
-def _products_alone(block: Any, free: np.ndarray, genes: Any) -> tuple[None, dict]:
-    cells, out = np.hstack([block.known, free]), aligned(TILE, free.shape[1])
-    _products(cells, genes.by_tile, genes.facing_free, out, aligned(TILE, TILE))
+def _products_alone(block: Any, cell_params: np.ndarray, genes: Any) -> tuple[None, dict]:
+    cells, out = np.hstack([block.known, cell_params]), aligned(TILE, cell_params.shape[1])
+    _products(cells, to_panels(genes.rows.T, TILE), genes.design_for_cells, out, aligned(TILE, TILE))
     return None, {}
 
 
@@ -123,9 +123,7 @@ def passes(options: argparse.Namespace) -> None:
             genes = Genes(null.effects, rng.normal(0, 0.1, (n_genes, rank)), null.batch_offsets, null.sigma2)
             state = one.split(problem.blocks, rng.normal(size=(n_cells, rank + 1)).astype(np.float32))
             jobs = [(one, _both_passes), (one, _products_alone), (two, _both_passes)]
-            sweeps = (
-                partial(runner.sweep, problem.blocks, work, genes.tiled, state) for runner, work in jobs
-            )
+            sweeps = (partial(runner.sweep, problem.blocks, work, genes, state) for runner, work in jobs)
             whole, products, shared = np.array(medians(options.repeats, *sweeps)) * 1e9 / (n_cells * n_genes)
             row(rank, f"{whole:.2f}", f"{products:.2f}", f"{whole / products:.2f}", f"{whole / shared:.2f}")
 

@@ -11,6 +11,8 @@ from wsvd_cli.engine.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+COMPILED = not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
+
 _njit: Any = numba.njit  # its type stubs leave out the wrapper options
 
 # Enough freedom to vectorise sums, while NaN and infinity keep their meaning. Without numba's runtime,

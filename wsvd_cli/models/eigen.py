@@ -1,4 +1,4 @@
-"""The leading eigenpairs of a symmetric operator, by block Krylov iteration: one pass over the data a step."""
+"""The leading eigenpairs of a symmetric operator, by block Krylov iteration with restarts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from wsvd_cli.engine.jit import helper, kernel
+from wsvd_cli.engine.jit import COMPILED, helper, kernel
 from wsvd_cli.engine.simd.vectors import aligned, inverse_root, load, store, to_panels, zeros
 from wsvd_cli.engine.source import Array
 
@@ -53,6 +53,8 @@ def unpack(packed: Array) -> Array:
 def pack_outer(rows: Array) -> Array:
     """The outer product of each row with itself: (n, k) to (n, T)."""
     n, k = rows.shape
+    if not COMPILED:
+        return pack(rows[:, :, None] * rows[:, None])
     packed = np.zeros((n, k * (k + 1) // 2), rows.dtype)
     add_outer(packed, np.arange(n), np.require(rows, requirements=["C", "W"]))
     return packed
@@ -74,6 +76,14 @@ def solve(factors: Factor, rhs: Array) -> Array:
     tiles = to_panels(rhs.T, _LANES, factors.tiles.dtype)
     _solve(factors.tiles, tiles)
     return _untiled(tiles, factors.count)
+
+
+def solve_packed(packed: Array, rhs: Array) -> Array:
+    """`factor` and `solve` in one, which also runs without the compiler."""
+    if COMPILED:
+        return solve(factor(packed), rhs)
+    matrices = unpack(packed) * (1 + 4 * float(np.finfo(packed.dtype).eps) * np.eye(side(packed)))
+    return np.linalg.solve(matrices, rhs[..., None])[..., 0].astype(packed.dtype)
 
 
 def inverse(factors: Factor) -> Array:

@@ -8,8 +8,9 @@ from scipy import sparse
 from wsvd_cli.engine.source import Array, RowSource, RowSubset
 from wsvd_cli.engine.sweep import Blocks, Runner, SomeRows, Sums
 from wsvd_cli.models.counts.design import CellInputs
-from wsvd_cli.models.counts.likelihood.block import Block, Genes
+from wsvd_cli.models.counts.likelihood.block import Block
 from wsvd_cli.models.counts.likelihood.dispersion import CountTable, fisher_weight
+from wsvd_cli.models.counts.likelihood.parameters import Genes
 from wsvd_cli.models.counts.regression import regressors
 
 
@@ -69,6 +70,6 @@ def cells_of(source: RowSource, used: Array) -> RowSource:
 
 
 def _tally(block: Block, state: None, n_batches: int) -> tuple[None, Sums]:
-    tiles = block.tiles
-    totals = tiles.by_level(tiles.counts, np.ones(tiles.n_cells), block.batch, len(block.levels))
-    return None, {"table": tiles.count_table(), "totals": SomeRows(n_batches, block.levels, totals)}
+    counts = block.counts
+    totals = counts.by_level(counts.values, np.ones(len(block.batch)), block.batch, len(block.levels))
+    return None, {"table": counts.count_table(), "totals": SomeRows(n_batches, block.levels, totals)}

@@ -7,7 +7,7 @@ from wsvd_cli.engine.source import Array
 
 
 def regressors(batch: Array, n_batches: int, covariates: Array) -> sparse.csr_array:
-    """What the scores are kept uncorrelated with: an indicator for each batch, then the covariates."""
+    """What the factors are kept uncorrelated with: an indicator for each batch, then the covariates."""
     n_cells, n_covariates = covariates.shape
     columns = np.column_stack([batch, np.tile(n_batches + np.arange(n_covariates), (n_cells, 1))])
     values = np.column_stack([np.ones(n_cells), covariates])

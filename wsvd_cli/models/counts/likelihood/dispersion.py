@@ -1,4 +1,4 @@
-"""The negative binomial's log-likelihood, and the update of its σ²."""
+"""The terms of the log-likelihood that depend on σ² and the counts alone, and the update of σ²."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,9 +10,10 @@ from scipy.special import gammaln
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
-from wsvd_cli.models.counts.likelihood.kernels import POISSON
+from wsvd_cli.models.counts.likelihood.parameters import POISSON
 
-LOG_SPREAD = 1.0  # the prior standard deviation of log σ²_j about its centre
+MAX_COUNT = 2**50
+_PRIOR_SD = 1.0  # of log σ²_j about its centre
 _BOUNDS = (np.log(1e-4), np.log(1e3))
 _DIFFERENCE = 0.01  # the step in log σ² for the derivatives of the Γ terms
 
@@ -20,6 +21,18 @@ _DIFFERENCE = 0.01  # the step in log σ² for the derivatives of the Γ terms
 def fisher_weight(mean: Array, sigma2: Array) -> Array:
     """The information on η in one count of this mean."""
     return mean / (1 + sigma2 * mean)
+
+
+def count_table(genes: Array, counts: Array, times: Array, n_genes: int) -> sparse.csr_array:
+    """How often each gene (row) has each count (column) above 1, from the `times` that it has `counts`.
+
+    A fractional count is shared between the whole numbers on either side of it.
+    """
+    fraction, whole = np.modf(counts.astype(np.float64))
+    shares, columns = np.append(times * (1 - fraction), times * fraction), np.append(whole, whole + 1)
+    kept = (shares > 0) & (columns > 1)
+    places = np.tile(genes, 2)[kept], columns[kept].astype(np.int64)
+    return sparse.csr_array((shares[kept], places), shape=(n_genes, MAX_COUNT + 2))
 
 
 @dataclass(frozen=True)
@@ -77,15 +90,15 @@ class Dispersion:
 
     @cached_property
     def sigma2(self) -> Array:
-        """Rounded as the kernels will see it."""
+        """Rounded to single precision, as the kernels will see it."""
         return np.exp(self.log_sigma2).astype(np.float32).astype(np.float64)
 
     @property
     def penalty(self) -> float:
-        return float(((self.log_sigma2 - self.centre) ** 2).sum()) / (2 * LOG_SPREAD**2)
+        return float(((self.log_sigma2 - self.centre) ** 2).sum()) / (2 * _PRIOR_SD**2)
 
     def log_likelihood(self, sums: Sums) -> float:
-        per_gene = self._rising - sums["log_spread"] / self.sigma2
+        per_gene = self._rising - sums["log_inflation"] / self.sigma2
         return float(sums["count_term"] + per_gene.sum()) - self.table.log_factorials
 
     @cached_property
@@ -103,17 +116,17 @@ class Dispersion:
         if self.kind in ("none", "fixed"):
             return self
         above, below = (self.table.rising(self.sigma2 * np.exp(h)) for h in (_DIFFERENCE, -_DIFFERENCE))
-        spread = sums["log_spread"] / self.sigma2
-        slope = (above - below) / (2 * _DIFFERENCE) + spread - self.table.totals + sums["gradient"][:, 0]
+        log_term = sums["log_inflation"] / self.sigma2
+        slope = (above - below) / (2 * _DIFFERENCE) + log_term - self.table.totals + sums["gradient"][:, 0]
         slope += other_slope
-        curvature = (2 * self._rising - above - below) / _DIFFERENCE**2 + spread
+        curvature = (2 * self._rising - above - below) / _DIFFERENCE**2 + log_term
         curvature += sums["weight"] - 2 * sums["fisher_weight"]
         if self.kind == "common":
             step = slope.sum() / max(curvature.sum(), abs(slope.sum()), 1e-9)
             centre = float(np.clip(self.centre + step_scale * step, *_BOUNDS))
             return replace(self, log_sigma2=np.full_like(slope, centre), centre=centre)
 
-        precision = LOG_SPREAD**-2
+        precision = _PRIOR_SD**-2
         curvature = np.maximum(curvature, np.abs(slope))  # the likelihood is not concave far from its peak
         pull, away = precision / (curvature + precision), self.log_sigma2 - self.centre
         shift = (

@@ -1,7 +1,7 @@
-"""The count model's two passes, on tiles small enough to stay in cache.
+"""The two passes of `plain.py`, on tiles small enough to stay in cache.
 
 For a tile: one product gives the predictor η, a vector loop turns it into the score (y − m)/(1 + σ²m) and
-the weight −∂score/∂η, and products of those with the other side's factors give gradient and curvature.
+the weight −∂score/∂η, and products of those with the other side's parameters give gradient and curvature.
 
 With s = 1/(1 + σ²m), the part of the log-likelihood that depends on η is yη + y log s − log(1 + σ²m)/σ².
 The second term needs the non-zero counts alone, and the third is one logarithm of a product over the cells.
@@ -18,10 +18,9 @@ from wsvd_cli.engine.simd.blas import gemm
 from wsvd_cli.engine.simd.powers import exp2, log2_1p, octave
 from wsvd_cli.engine.simd.vectors import load, prefetch, store, total, zeros
 from wsvd_cli.engine.source import Array
+from wsvd_cli.models.counts.likelihood.parameters import MAX_ETA, MIN_ETA
 from wsvd_cli.models.counts.likelihood.tiles import BINS, LANES, STRIP, TILE, Tiles
 
-POISSON = 1e-15  # a σ² that stands for none, so that one kernel serves both likelihoods
-MIN_ETA, MAX_ETA = -25.0, 36.0  # to base e; two of the greatest 1 + σ²m multiply without overflow
 _LOWEST, _HIGHEST = np.float32(MIN_ETA / math.log(2)), np.float32(MAX_ETA / math.log(2))
 
 # Where things lie in the workspace. It starts with a tile's η, which becomes the score.
@@ -29,12 +28,14 @@ _LOWEST, _HIGHEST = np.float32(MIN_ETA / math.log(2)), np.float32(MAX_ETA / math
 _AREA, _STRIP_AREA, _GAP = TILE * TILE, STRIP * TILE, 320
 _COUNTS, _SHRINKS, _ASIDE, _WEIGHTS = (_AREA + _GAP + part * (_STRIP_AREA + _GAP) for part in range(4))
 _GATHERED = _WEIGHTS + _AREA
-_COUNT_TERM, _LOG_SPREAD, _FISHER, _REST, WORKSPACE = (_GATHERED + _AREA + row * TILE for row in range(1, 6))
+_COUNT_TERM, _LOG_INFLATION, _FISHER, _REST, WORKSPACE = (
+    _GATHERED + _AREA + row * TILE for row in range(1, 6)
+)
 
 index = np.uint64  # an unsigned index needs no test for counting from the end
 
 
-class Predictor(NamedTuple):
+class TiledPredictor(NamedTuple):
     """What gives a block its η. The genes' arrays are tiles × anything × `TILE`."""
 
     cells: Array
@@ -44,7 +45,7 @@ class Predictor(NamedTuple):
     sigma2: Array
 
 
-class GeneSums(NamedTuple):
+class TiledSums(NamedTuple):
     """Sums over a block's cells, each tiles × anything × `TILE`."""
 
     gradient: Array
@@ -67,14 +68,14 @@ class _Strip(NamedTuple):
 @kernel
 def cell_pass(
     tiles: Tiles,
-    predictor: Predictor,
-    design_rows: Array,
+    predictor: TiledPredictor,
+    design: Array,
     basis: Array,
     gradient: Array,
     curvature: Array,
     work: Array,
 ) -> None:
-    """Add score · `design_rows` to `gradient`, and weight · `basis` (if empty, Σ weight) to `curvature`."""
+    """Add score · `design` to `gradient`, and weight · `basis` (if empty, Σ weight) to `curvature`."""
     exact = basis.shape[1] > 0
     for tile in range(len(tiles.starts) // BINS):
         top, across, score, weight = _predict(predictor, tile, work)
@@ -84,10 +85,10 @@ def cell_pass(
             for at in range(0, strip.height * TILE, LANES):
                 _entries(work, strip, at, load(sigma2, at % TILE, LANES))
             for at in range(strip.large, strip.last):
-                _large_entry(work, strip, tiles.places[at], tiles.counts[at], sigma2)
+                _large_entry(work, strip, tiles.places[at], tiles.values[at], sigma2)
             for cell in range(0 if exact else strip.height):
                 curvature[index(top + row + cell), 0] += total(load(work, strip.weights + cell * TILE, TILE))
-        gemm(False, score, design_rows[genes], 1, gradient[top : top + TILE])
+        gemm(False, score, design[genes], 1, gradient[top : top + TILE])
         if exact:
             gemm(False, weight, basis[genes], 1, curvature[top : top + TILE])
 
@@ -95,14 +96,14 @@ def cell_pass(
 @kernel
 def gene_pass(
     tiles: Tiles,
-    predictor: Predictor,
-    design_rows: Array,
+    predictor: TiledPredictor,
+    design: Array,
     basis: Array,
     group: Array,
-    sums: GeneSums,
+    sums: TiledSums,
     work: Array,
 ) -> None:
-    """Add `design_rows` · score, `basis` · weight and the rest to `sums`. Any of those may have no rows."""
+    """Add `design` · score, `basis` · weight and the rest to `sums`. Any of those may have no rows."""
     exact = basis.shape[1] > 0
     for tile in range(len(tiles.starts) // BINS):
         top, across, score, weight = _predict(predictor, tile, work)
@@ -114,24 +115,24 @@ def gene_pass(
             for at in range(index(strip.first), index(strip.large)):
                 work[index(_GATHERED - first) + at] = work[index(_SHRINKS - row * TILE) + tiles.places[at]]
             for at in range(strip.large, strip.last):
-                gene, count = tiles.places[at] % TILE, tiles.counts[at]
-                eta, log_spread, fisher = _large_entry(work, strip, tiles.places[at], count, sigma2)
-                likelihood[0, gene] += count * (eta - log_spread)
-                likelihood[1, gene] += log_spread
+                gene, count = tiles.places[at] % TILE, tiles.values[at]
+                eta, log_inflation, fisher = _large_entry(work, strip, tiles.places[at], count, sigma2)
+                likelihood[0, gene] += count * (eta - log_inflation)
+                likelihood[1, gene] += log_inflation
                 likelihood[2, gene] += fisher
                 work[_GATHERED - first + at] = 1
             cells = slice(top + row, top + row + strip.height)
             _add_by_level(work, row * TILE, predictor.batch[cells], sums.batch_score[across])
             _add_by_level(work, strip.weights, predictor.batch[cells], sums.batch_weight[across])
             _add_by_level(work, strip.weights, group[cells], sums.group_weight[across])
-        _add_likelihood(work, tiles.counts[first:last], likelihood)
-        gemm(True, design_rows[top : top + TILE], score, 1, sums.gradient[across])
+        _add_likelihood(work, tiles.values[first:last], likelihood)
+        gemm(True, design[top : top + TILE], score, 1, sums.gradient[across])
         if exact:
             gemm(True, basis[top : top + TILE], weight, 1, sums.curvature[across])
 
 
 @helper
-def _predict(predictor: Predictor, tile: int, work: Array) -> tuple[int, int, Array, Array]:
+def _predict(predictor: TiledPredictor, tile: int, work: Array) -> tuple[int, int, Array, Array]:
     """Put a tile's η in the workspace. Returns the tile's place, and where its scores and weights will be."""
     down, across = divmod(tile, len(predictor.genes))
     top, offsets = down * TILE, predictor.batch_offsets[across]
@@ -146,8 +147,8 @@ def _predict(predictor: Predictor, tile: int, work: Array) -> tuple[int, int, Ar
 
 @helper
 def _lay_out(tiles: Tiles, tile: int, top: int, height: int, keep_weights: bool, work: Array) -> _Strip:
-    """Spread a strip's ordinary counts among zeros, and set aside the η of its large ones."""
-    starts, places, counts = tiles.starts[BINS * tile + 2 * top // STRIP :], tiles.places, tiles.counts
+    """Scatter a strip's ordinary counts among zeros, and set aside the η of its large ones."""
+    starts, places, counts = tiles.starts[BINS * tile + 2 * top // STRIP :], tiles.places, tiles.values
     first, large, last = starts[0], starts[1], starts[2]
     for at in range(index(first), index(large)):
         work[index(_COUNTS - top * TILE) + places[at]] = counts[at]
@@ -179,7 +180,7 @@ def _entries_with_likelihood(work: Array, strip: _Strip, sigma2s: Array) -> None
     """Also keep s, add up yη and ms, and multiply up 1 + σ²m as 2ⁿ(1 + rest), which loses no small σ²m."""
     for left in range(0, TILE, LANES):
         sigma2, rest = load(sigma2s, left, LANES), load(work, _REST + left, LANES)
-        octaves, fishers = load(work, _LOG_SPREAD + left, LANES), load(work, _FISHER + left, LANES)
+        octaves, fishers = load(work, _LOG_INFLATION + left, LANES), load(work, _FISHER + left, LANES)
         terms = load(work, _COUNT_TERM + left, LANES)
         for row in range(strip.height):
             mean, shrink, term = _entries(work, strip, row * TILE + left, sigma2)
@@ -190,7 +191,7 @@ def _entries_with_likelihood(work: Array, strip: _Strip, sigma2s: Array) -> None
                 n, scale = octave(rest + 1)
                 octaves, rest = octaves + n, rest * scale + (scale - 1)
         store(work, _REST + left, rest)
-        store(work, _LOG_SPREAD + left, octaves)
+        store(work, _LOG_INFLATION + left, octaves)
         store(work, _FISHER + left, fishers)
         store(work, _COUNT_TERM + left, terms)
 
@@ -225,8 +226,8 @@ def _add_likelihood(work: Array, counts: Array, likelihood: Array) -> None:
         term += load(counts, at, LANES) * (n + log2_1p(shrink * scale - 1))
     store(work, _COUNT_TERM, load(work, _COUNT_TERM, LANES) + term)
     for gene in range(0, TILE, LANES):
-        whole = load(work, _LOG_SPREAD + gene, LANES) + log2_1p(load(work, _REST + gene, LANES))
-        store(work, _LOG_SPREAD + gene, whole)
+        whole = load(work, _LOG_INFLATION + gene, LANES) + log2_1p(load(work, _REST + gene, LANES))
+        store(work, _LOG_INFLATION + gene, whole)
     for kind in range(3):
         for gene in range(TILE):
             likelihood[kind, gene] += work[index(_COUNT_TERM + kind * TILE + gene)]

@@ -8,12 +8,12 @@ from scipy import sparse
 from wsvd_cli.engine.jit import kernel
 from wsvd_cli.engine.simd.vectors import aligned, from_panels, load, store, to_panels
 from wsvd_cli.engine.source import Array, Rows, csr_parts
+from wsvd_cli.models.counts.likelihood.dispersion import MAX_COUNT, count_table  # noqa: F401
 
 TILE = 128
 STRIP = 16  # rows of a tile that are worked on at a time, in the first level of cache
 BINS = 2 * TILE // STRIP
 LANES = 32  # entries to a vector
-MAX_COUNT = 2**50
 _LARGE_COUNT = np.float32(500)  # above it, float32 would lose the likelihood's last digits
 _TALLIED = 32  # counts below this are tallied in a dense table
 
@@ -22,63 +22,55 @@ class Tiles(NamedTuple):
     """The non-zero counts of some cells, tile after tile along each band of `TILE` cells.
 
     A tile has `BINS` runs of them: for each of its strips, the ordinary counts and then the large ones.
+    The methods are those of `PlainCounts`.
     """
 
     n_cells: int
     n_genes: int
     starts: Array  # of the runs
     places: Array  # within the tile: cell × TILE + gene
-    counts: Array  # followed by a vector of zeros, so that the last of them can be loaded as one
+    values: Array  # followed by a vector of zeros, so that the last of them can be loaded as one
 
     @property
     def n_across(self) -> int:
         return -(-self.n_genes // TILE)
 
     def count_table(self) -> sparse.csr_array:
-        """How often each gene (row) has each count (column) above 1.
-
-        A fractional count is shared between the whole numbers on either side of it.
-        """
         small = np.zeros((self.n_across * TILE, _TALLIED + 1), np.float32)
-        _tally(self.starts, self.places, self.counts, self.n_across, small)
+        _tally(self.starts, self.places, self.values, self.n_across, small)
         small[:, :2] = 0
         small_genes, small_counts = np.nonzero(small)
-        rest = np.flatnonzero(self.counts >= _TALLIED)
+        rest = np.flatnonzero(self.values >= _TALLIED)
         tile = (np.searchsorted(self.starts, rest, side="right") - 1) // BINS
         genes = tile % self.n_across * TILE + self.places[rest] % TILE
-        fraction, whole = np.modf(self.counts[rest].astype(np.float64))
-        shares = np.concatenate([small[small_genes, small_counts], 1 - fraction, fraction])
-        rows = np.concatenate([small_genes, genes, genes])[shares > 0]
-        columns = np.concatenate([small_counts, whole, whole + 1]).astype(np.int64)[shares > 0]
-        return sparse.csr_array((shares[shares > 0], (rows, columns)), shape=(self.n_genes, MAX_COUNT + 2))
+        return count_table(
+            np.append(small_genes, genes),
+            np.append(small_counts, self.values[rest]),
+            np.append(small[small_genes, small_counts], np.ones(len(rest))),
+            self.n_genes,
+        )
 
     def clipped(self, cell_scale: Array, gene_scale: Array, cell_limit: Array, gene_limit: Array) -> Array:
-        """For each count y, min(y · cell_scale · gene_scale, 1 + cell_limit · gene_limit)."""
         values = np.empty(len(self.places), np.float32)
         cells = np.stack([cell_scale, cell_limit], axis=1, dtype=np.float32)
         genes = np.stack([gene_scale, gene_limit], axis=1, dtype=np.float32)
-        _clip(self.starts, self.places, self.counts, self.n_across, cells, genes, values)
+        _clip(self.starts, self.places, self.values, self.n_across, cells, genes, values)
         return values
 
     def times(self, values: Array, matrix: Array, *, transposed: bool = False) -> Array:
-        """The sparse matrix with `values` in place of the counts, or its transpose, times `matrix`."""
-        loadings = to_panels(matrix, LANES)
-        results = aligned(len(loadings), self.n_genes if transposed else self.n_cells, LANES)
-        for by_cell, by_gene in zip(
-            *((loadings, results) if transposed else (results, loadings)), strict=True
-        ):
+        panels = to_panels(matrix, LANES)
+        results = aligned(len(panels), self.n_genes if transposed else self.n_cells, LANES)
+        for by_cell, by_gene in zip(*((panels, results) if transposed else (results, panels)), strict=True):
             _times(self.starts, self.places, values, self.n_across, transposed, by_cell, by_gene)
         return from_panels(results, matrix.shape[1])
 
-    def by_level(self, values: Array, weight: Array, level: Array, n_levels: int) -> Array:
-        """Levels × genes: Σ weight · value over each level's cells."""
+    def by_level(self, values: Array, cell_weight: Array, level: Array, n_levels: int) -> Array:
         totals = np.zeros((self.n_across, n_levels, TILE), np.float32)
-        _by_level(self.starts, self.places, values, weight.astype(np.float32).ravel(), level, totals)
+        _by_level(self.starts, self.places, values, cell_weight.astype(np.float32).ravel(), level, totals)
         return from_panels(totals, self.n_genes)
 
 
 def sort_into_tiles(rows: Rows, position: Array, n_genes: int) -> Tiles:
-    """Column j of `rows` becomes gene `position[j]`, or is left out where that is −1."""
     offsets, columns, values = csr_parts(rows)
     n_cells, n_across = rows.shape[0], -(-n_genes // TILE)
     starts = np.zeros(BINS * n_across * -(-n_cells // TILE) + 3, np.int64)

@@ -7,7 +7,8 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
-from wsvd_cli.models.counts.likelihood.block import Block, TiledGenes
+from wsvd_cli.models.counts.likelihood.block import Block
+from wsvd_cli.models.counts.likelihood.parameters import FACTORS, Genes
 from wsvd_cli.models.counts.solver.curvature import CellCurvature, GeneCurvature
 from wsvd_cli.models.counts.solver.steps import StepState, flush_tiny
 
@@ -41,7 +42,7 @@ class CellStep:
     """What every block is sent."""
 
     gauge: Gauge
-    genes: TiledGenes
+    genes: Genes
     for_cells: CellCurvature
     for_genes: GeneCurvature
     step_scale: float
@@ -49,10 +50,8 @@ class CellStep:
 
 def step_cells(block: Block, cells: Cells, shared: CellStep) -> tuple[Cells, Sums]:
     """Move each cell by one Newton step, then measure the genes' derivatives at the new place."""
-    cell_params, step_state = (
-        shared.gauge(block, cells.cell_params),
-        cells.step_state.turned(shared.gauge.basis),
-    )
+    cell_params = shared.gauge(block, cells.cell_params)
+    step_state = cells.step_state.turned(shared.gauge.basis)
     curvature = shared.for_cells
     gradient, weights = block.cell_derivatives(cell_params, shared.genes, curvature.basis)
     gradient -= cell_params * curvature.ridge
@@ -61,13 +60,13 @@ def step_cells(block: Block, cells: Cells, shared: CellStep) -> tuple[Cells, Sum
     )
     moved = Cells(flush_tiny(cell_params + step_state.step), step_state)
     _, sums = measure(block, moved, (shared.genes, shared.for_genes))
-    sums["cross_moment"] = moved.cell_params[:, :-1].T.astype(np.float64) @ cells.cell_params[:, :-1]
+    sums["cross_moment"] = moved.cell_params[FACTORS].T.astype(np.float64) @ cells.cell_params[FACTORS]
     return moved, sums
 
 
-def measure(block: Block, cells: Cells, shared: tuple[TiledGenes, GeneCurvature]) -> tuple[Cells, Sums]:
+def measure(block: Block, cells: Cells, shared: tuple[Genes, GeneCurvature]) -> tuple[Cells, Sums]:
     """All that the objective and the genes' step need from a block."""
     genes, curvature = shared
-    scores = cells.cell_params[:, :-1].astype(np.float64)
-    moments = {"moment": scores.T @ scores, "regressed": block.regressors.T @ scores}
+    factors = cells.cell_params[FACTORS].astype(np.float64)
+    moments = {"moment": factors.T @ factors, "regressed": block.regressors.T @ factors}
     return cells, curvature.measure(block, cells.cell_params, genes) | moments

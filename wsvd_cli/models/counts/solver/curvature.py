@@ -13,7 +13,8 @@ from scipy.linalg import eigh
 from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
-from wsvd_cli.models.counts.likelihood.block import Block, Genes, TiledGenes
+from wsvd_cli.models.counts.likelihood.block import Block
+from wsvd_cli.models.counts.likelihood.parameters import FACTORS, Genes
 from wsvd_cli.models.counts.solver.steps import DAMPING
 
 N_GROUPS = 16
@@ -26,12 +27,12 @@ class CellCurvature:
     ridge: Array
     metric: Array  # the mean of [v | 1]'[v | 1] over the genes, by weight
     size: int
-    basis: Array | None  # what the kernel multiplies the weights by
+    basis: Array | None  # what the weights are multiplied by
 
     @classmethod
     def of(cls, genes: Genes, gene_weight: Array, ridge: Array, cell_intercept: bool) -> CellCurvature:
         size = len(ridge) + cell_intercept
-        basis = cholesky.pack_outer(genes.tiled.design_for_cells[:, :size])
+        basis = cholesky.pack_outer(genes.design_for_cells[:, :size])
         return cls(
             np.array([*ridge, 0], np.float32), _metric(genes, gene_weight).astype(np.float32), size, basis
         )
@@ -40,7 +41,7 @@ class CellCurvature:
         """Newton's direction for each cell. `weights` is used up."""
         weights[:, cholesky.diagonal(self.size)] += self.ridge[: self.size] + DAMPING
         direction = np.zeros_like(gradient)
-        direction[:, : self.size] = cholesky.solve(cholesky.factor(weights), gradient[:, : self.size])
+        direction[:, : self.size] = cholesky.solve_packed(weights, gradient[:, : self.size])
         return direction
 
 
@@ -59,7 +60,7 @@ class SharedCellCurvature(CellCurvature):
         size, metric, ridge = len(ridge) + cell_intercept, _metric(genes, gene_weight), np.append(ridge, 0)
         base = np.diag(ridge + DAMPING + 1e-6 * np.trace(metric))
         data_share, axes = eigh(metric[:size, :size], base[:size, :size])
-        axes = np.vstack([axes, np.zeros((len(ridge) - size, size))])  # a fixed offset gets no step
+        axes = np.vstack([axes, np.zeros((len(ridge) - size, size))])  # a fixed intercept gets no step
         ridge, metric, axes, data_share = (
             part.astype(np.float32) for part in (ridge, metric, axes, data_share)
         )
@@ -70,18 +71,18 @@ class SharedCellCurvature(CellCurvature):
 
 
 def _metric(genes: Genes, gene_weight: Array) -> Array:
-    design_rows = np.column_stack([genes.loadings, np.ones(len(gene_weight))])
-    return (design_rows.T * (gene_weight / gene_weight.sum())) @ design_rows
+    design = genes.design_for_cells
+    return (design.T * (gene_weight / gene_weight.sum())) @ design
 
 
 @dataclass(frozen=True)
 class ExactGeneCurvature:
     """Σ_i w_ij x_i x_i', where x = [known | u]."""
 
-    def measure(self, block: Block, cell_params: Array, genes: TiledGenes) -> Sums:
-        design_rows = block.design_for_genes(cell_params)
-        sums = block.gene_derivatives(cell_params, genes, basis=cholesky.pack_outer(design_rows))
-        return sums | {"weight": sums["curvature"][:, 0], "design_moment": design_rows.T @ design_rows}
+    def measure(self, block: Block, cell_params: Array, genes: Genes) -> Sums:
+        design = block.design_for_genes(cell_params)
+        sums = block.gene_derivatives(cell_params, genes, basis=cholesky.pack_outer(design))
+        return sums | {"weight": sums["curvature"][:, 0], "design_moment": design.T @ design}
 
     def packed(self, sums: Sums, rows: slice) -> Array:
         return sums["curvature"][rows].astype(np.float32)
@@ -108,15 +109,13 @@ class GroupedGeneCurvature:
         centres[groups, groups // 2 % rank] = (-1) ** groups * 1.5 / (1 + groups // 2 // rank)
         return cls(centres, metric)
 
-    def measure(self, block: Block, cell_params: Array, genes: TiledGenes) -> Sums:
+    def measure(self, block: Block, cell_params: Array, genes: Genes) -> Sums:
         pulled = (self.metric @ self.centres.T).astype(np.float32)
-        group = (np.vecdot(self.centres, pulled.T) - 2 * (cell_params[:, :-1] @ pulled)).argmin(axis=1)
+        group = (np.vecdot(self.centres, pulled.T) - 2 * (cell_params[FACTORS] @ pulled)).argmin(axis=1)
         sums = block.gene_derivatives(cell_params, genes, groups=(group, N_GROUPS))
-        design_rows = (
-            block.design_for_genes(cell_params) * np.exp(block.offset / 2, dtype=np.float32)[:, None]
-        )
+        design = block.design_for_genes(cell_params) * np.exp(block.offset / 2, dtype=np.float32)[:, None]
         members = np.split(
-            design_rows[group.argsort(kind="stable")], np.bincount(group, minlength=N_GROUPS).cumsum()
+            design[group.argsort(kind="stable")], np.bincount(group, minlength=N_GROUPS).cumsum()
         )
         moments = np.stack([rows.T @ rows for rows in members[:-1]])
         weight = sums["group_weight"].sum(axis=0)
@@ -128,7 +127,7 @@ class GroupedGeneCurvature:
         return sums["group_weight"][:, rows].T.astype(np.float32) @ shapes.astype(np.float32)
 
     def following(self, sums: Sums, basis: Array, loadings: Array) -> Self:
-        """The next centres, for scores in a new `basis`."""
+        """The next centres, for factors in a new `basis`."""
         totals, rank = sums["group_moments"][:, 0], self.centres.shape[1]
         centres = np.where(
             totals[:, :1] > 0, totals[:, -rank:] / np.maximum(totals[:, :1], 1e-30), self.centres

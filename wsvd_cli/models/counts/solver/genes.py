@@ -7,7 +7,7 @@ import numpy as np
 from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Runner, Sums
-from wsvd_cli.models.counts.likelihood.block import Genes
+from wsvd_cli.models.counts.likelihood.parameters import Genes
 from wsvd_cli.models.counts.solver.curvature import GeneCurvature
 from wsvd_cli.models.counts.solver.prior import GeneRidge
 from wsvd_cli.models.counts.solver.steps import DAMPING, StepState, flush_tiny
@@ -25,18 +25,18 @@ def step_genes(
     step_scale: float,
 ) -> tuple[Genes, StepState]:
     """One Newton step for each gene's effects, loadings and batch offsets."""
-    n_genes, n_known = genes.effects.shape
+    (n_genes, n_known), columns = genes.effects.shape, genes.columns
     gradient = sums["gradient"].copy()
-    gradient[:, n_known:] -= ridge.times(genes.loadings)
+    gradient[:, columns.loadings] -= ridge.times(genes.loadings)
     shared = cholesky.pack(np.pad(ridge.shared, (n_known, 0))).astype(np.float32)
     diagonal = cholesky.diagonal(gradient.shape[1])
 
     def solve(rows: slice) -> Array:
         packed = curvature.packed(sums, rows)
         packed += np.outer(ridge.weight[rows].astype(np.float32), shared)
-        packed[:, diagonal[:n_known]] += DAMPING
-        packed[:, diagonal[n_known:]] += DAMPING + ridge.diagonal[rows]
-        return cholesky.solve(cholesky.factor(packed), gradient[rows])
+        packed[:, diagonal[columns.effects]] += DAMPING
+        packed[:, diagonal[columns.loadings]] += DAMPING + ridge.diagonal[rows]
+        return cholesky.solve_packed(packed, gradient[rows])
 
     size = min(max(_CHUNK // len(shared), 64), 1024) // 64 * 64
     newton = np.concatenate(list(runner.map(solve, (slice(at, at + size) for at in range(0, n_genes, size)))))
@@ -44,8 +44,8 @@ def step_genes(
     step_state = step_state.following(gradient, newton.astype(np.float64), metric, step_scale)
     stepped = replace(
         genes,
-        effects=genes.effects + step_state.step[:, :n_known],
-        loadings=flush_tiny(genes.loadings + step_state.step[:, n_known:]),
+        effects=genes.effects + step_state.step[:, columns.effects],
+        loadings=flush_tiny(genes.loadings + step_state.step[:, columns.loadings]),
         batch_offsets=genes.batch_offsets + step_scale * _batch_step(sums),
     )
     return stepped, step_state

@@ -3,7 +3,7 @@
 The objective is the negative binomial log-likelihood, less the prior's penalty and σ²'s. An iteration:
 
 1. A Newton step for every gene, and one for σ², from the sums of the last sweep.
-2. Changes that leave η alone but lower the penalty: centre the scores and the loadings, rotate, and
+2. Changes that leave η alone but lower the penalty: centre the factors and the loadings, rotate, and
    re-estimate the prior. Factors that cost more than they are worth are dropped.
 3. A sweep: a Newton step for every cell, then the objective and the genes' derivatives.
 """
@@ -16,8 +16,8 @@ from scipy.linalg import block_diag
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import State, Sums
-from wsvd_cli.models.counts.likelihood.block import Genes
 from wsvd_cli.models.counts.likelihood.dispersion import Dispersion
+from wsvd_cli.models.counts.likelihood.parameters import Genes, cell_params_of
 from wsvd_cli.models.counts.problem import Problem
 from wsvd_cli.models.counts.regression import regress
 from wsvd_cli.models.counts.solver.cells import CellStep, Gauge, measure, step_cells
@@ -36,7 +36,7 @@ from wsvd_cli.models.result import MIN_AUTO_RANK
 CAUTION = 0.3  # each retry shortens the step by this factor
 MAX_EXACT_RANK = 64
 _LEAST_WORTH = (0, 0, 0.7, 0.7, 0.7, 1)  # by iteration: a weak factor is given time to grow
-_LEAST_SIZE = 0.1  # changes are measured against at least this squared length of a cell's scores
+_LEAST_SIZE = 0.1  # changes are measured against at least this squared length of a cell's u·V
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Solver:
         """`metric` gives the distances between cells, from their u."""
         exact = isinstance(prior, Ridge) and len(metric) <= MAX_EXACT_RANK
         curvature = ExactGeneCurvature() if exact else GroupedGeneCurvature.start(metric)
-        cells, sums = self.problem.runner.sweep(self.problem.blocks, measure, (genes.tiled, curvature), cells)
+        cells, sums = self.problem.runner.sweep(self.problem.blocks, measure, (genes, curvature), cells)
         return Point(genes, dispersion, prior, StepState.still(sums["gradient"]), curvature, cells, sums)
 
     def advance(self, point: Point, retries: int) -> Point:
@@ -91,12 +91,12 @@ class Solver:
         moved, gauge = self.regauge(self.step_genes(point, step_scale), refit=retries < 2, drop=retries == 0)
         kind = CellCurvature if isinstance(point.curvature, ExactGeneCurvature) else SharedCellCurvature
         for_cells = kind.of(moved.genes, point.sums["weight"], moved.prior.cell_ridge, self.cell_intercept)
-        shared = CellStep(gauge, moved.genes.tiled, for_cells, moved.curvature, step_scale)
+        shared = CellStep(gauge, moved.genes, for_cells, moved.curvature, step_scale)
         cells, sums = problem.runner.sweep(problem.blocks, step_cells, shared, point.cells)
         moved = replace(moved, cells=cells, sums=sums, age=point.age + 1)
         if isinstance(point.prior, Ridge):
             return replace(moved, change=_deviance_change(point, moved) / step_scale**0.5)
-        return replace(moved, change=_score_change(point, moved, problem.n_cells) / step_scale)
+        return replace(moved, change=_embedding_change(point, moved, problem.n_cells) / step_scale)
 
     def step_genes(self, point: Point, step_scale: float) -> Point:
         """Step 1. The sums are left as they were."""
@@ -108,10 +108,8 @@ class Solver:
             prior.weight_slope(sums["moment"], point.genes.loadings) * sigma2 * problem.weight(sigma2) ** 2
         )
         dispersion = point.dispersion.stepped(sums, slope, step_scale)
-        genes, prior = (
-            replace(genes, sigma2=dispersion.sigma2),
-            prior.weighted(problem.weight(dispersion.sigma2)),
-        )
+        genes = replace(genes, sigma2=dispersion.sigma2)
+        prior = prior.weighted(problem.weight(dispersion.sigma2))
         return replace(point, genes=genes, prior=prior, step_state=step_state, dispersion=dispersion)
 
     def regauge(self, point: Point, *, refit: bool, drop: bool) -> tuple[Point, Gauge]:
@@ -130,8 +128,7 @@ class Solver:
             prior, loadings, moment = prior.keep(kept), loadings[:, kept], moment[np.ix_(kept, kept)]
             for_genes, for_cells = for_genes[:, kept], for_cells[:, kept]
 
-        basis = block_diag(for_cells, 1)
-        basis[:-1, -1] = mean
+        basis = np.block([[for_cells, mean[:, None]], [np.zeros(for_cells.shape[1]), 1]])  # for [u | a]
         regauged = replace(
             point,
             genes=replace(genes, loadings=loadings),
@@ -140,11 +137,11 @@ class Solver:
             curvature=point.curvature.following(point.sums, for_cells, loadings),
             sums={"moment": moment},
         )
-        return regauged, Gauge(np.pad(shift, ((0, 0), (0, 1))), basis.astype(np.float32))
+        return regauged, Gauge(cell_params_of(shift, np.zeros(len(shift))), basis.astype(np.float32))
 
 
 def _absorb(genes: Genes, shift: Array) -> Genes:
-    """Give the genes' effects and batch offsets the part of the scores that the regressors explain."""
+    """Give the genes' effects and batch offsets the part of the factors that the regressors explain."""
     absorbed, n_batches = genes.loadings @ shift.T, len(genes.batch_offsets)
     if not n_batches:
         return replace(genes, effects=genes.effects + absorbed)
@@ -152,7 +149,7 @@ def _absorb(genes: Genes, shift: Array) -> Genes:
     return replace(genes, effects=effects, batch_offsets=genes.batch_offsets + absorbed[:, :n_batches].T)
 
 
-def _score_change(old: Point, new: Point, n_cells: int) -> float:
+def _embedding_change(old: Point, new: Point, n_cells: int) -> float:
     """The distance between two embeddings after the best rotation, relative to the new one's size."""
     old_root, new_root = _root(old.genes.loadings), _root(new.genes.loadings)
     old_size = np.vdot(old_root, old.sums["moment"] @ old_root)
@@ -170,7 +167,7 @@ def _root(loadings: Array) -> Array:
 def _deviance_change(old: Point, new: Point) -> float:
     """The step's length relative to the residuals', both as the likelihood measures them.
 
-    Without a prior, scores can grow for ever where there are no counts, so they cannot be waited for.
+    Without a prior, factors can grow for ever where there are no counts, so they cannot be waited for.
     """
     residual = new.dispersion.saturated_log_likelihood - new.objective
     return float(np.sqrt(max(new.objective - old.objective, 0) / max(residual, 1)))

@@ -1,6 +1,6 @@
 """What is subtracted from the log-likelihood: a fixed ridge, or the variational terms.
 
-Both are quadratic in the scores U and in the loadings V, so both act as ridges within a step.
+Both are quadratic in the factors U and in the loadings V, so both act as ridges within a step.
 `moment` is always U'U.
 """
 
@@ -107,14 +107,14 @@ class Variational:
 
     def penalty(self, moment: Array, loadings: Array) -> float:
         covariance = self.score_covariance
-        scores = self.n_cells * (np.log(np.diag(covariance)).sum() - np.linalg.slogdet(covariance)[1])
+        correlation = self.n_cells * (np.log(np.diag(covariance)).sum() - np.linalg.slogdet(covariance)[1])
         hyperprior = GENE_SCALE_FREEDOM * (np.log(self.gene_scale) + 1 / self.gene_scale - 1).sum()
-        return float(self._factor_costs(moment, loadings).sum() + (scores + hyperprior) / 2)
+        return float(self._factor_costs(moment, loadings).sum() + (correlation + hyperprior) / 2)
 
     def weight_slope(self, moment: Array, loadings: Array) -> Array | float:
         """The penalty's derivative in each c_j."""
-        spread = self.n_cells * self.score_covariance
-        return (np.vecdot(loadings @ spread, loadings) + self.loading_variance @ np.diag(moment + spread)) / 2
+        summed = self.n_cells * self.score_covariance
+        return (np.vecdot(loadings @ summed, loadings) + self.loading_variance @ np.diag(moment + summed)) / 2
 
     def worth(self, moment: Array, loadings: Array) -> Array:
         """About what each factor adds to the log-likelihood, over what it adds to the penalty."""
@@ -131,17 +131,16 @@ class Variational:
     def refit(self, moment: Array, loadings: Array) -> tuple[Self, Array]:
         """New S, γ and g, with the change of basis V → V R that suits them (parameter expansion).
 
-        In the new basis the scores have E[uu'] = I and the loadings are uncorrelated.
+        In the new basis the factors have E[uu'] = I and the loadings are uncorrelated.
         """
         prior, basis = self._turned(moment, loadings)
         loadings = loadings @ basis
         squares = loadings**2
-        return prior._with_factor_scale(squares).with_gene_scale(squares).with_score_covariance(
-            loadings
-        ), basis
+        prior = prior._with_factor_scale(squares).with_gene_scale(squares)
+        return prior.with_score_covariance(loadings), basis
 
     def with_score_covariance(self, loadings: Array) -> Self:
-        return replace(self, score_covariance=np.linalg.inv(self._score_precision(loadings)))
+        return replace(self, score_covariance=np.linalg.inv(self._factor_precision(loadings)))
 
     def with_gene_scale(self, squares: Array) -> Self:
         """MacKay's update of g, given the squared loadings."""
@@ -161,25 +160,23 @@ class Variational:
     def _least_scale(self) -> float:
         return _LEAST_SIGNAL / (self.n_cells * float(self.weight.mean()))
 
-    def _score_precision(self, loadings: Array) -> Array:
+    def _factor_precision(self, loadings: Array) -> Array:
         return (loadings.T * self.weight) @ loadings + np.diag(self.cell_ridge)
 
     def _turned(self, moment: Array, loadings: Array) -> tuple[Self, Array]:
-        root = np.linalg.cholesky(moment / self.n_cells + np.linalg.inv(self._score_precision(loadings)))
+        root = np.linalg.cholesky(moment / self.n_cells + np.linalg.inv(self._factor_precision(loadings)))
         precision = 1 / self.gene_scale
         uncertainty = (precision / (self.n_cells * self.weight)) @ self.shrinkage
-        spread = (loadings.T * precision) @ loadings + np.diag(uncertainty)
-        scale, turn = np.linalg.eigh(root.T @ spread @ root / len(loadings))
+        loading_moment = (loadings.T * precision) @ loadings + np.diag(uncertainty)
+        scale, turn = np.linalg.eigh(root.T @ loading_moment @ root / len(loadings))
         return replace(self, factor_scale=np.maximum(scale[::-1], self._least_scale)), root @ turn[:, ::-1]
 
     def _factor_costs(self, moment: Array, loadings: Array) -> Array:
         """The penalty by factor, but for the terms that belong to no one factor."""
         s = np.diag(self.score_covariance)
-        scores = (np.diag(moment) + self.n_cells * (s - 1)) * self.cell_ridge - self.n_cells * np.log(s)
-        loadings = np.ones(len(loadings)) @ (
-            loadings * self.gene_ridge.times(loadings) + np.log1p(self.signal)
-        )
-        return (scores + loadings) / 2
+        of_cells = (np.diag(moment) + self.n_cells * (s - 1)) * self.cell_ridge - self.n_cells * np.log(s)
+        by_gene = loadings * self.gene_ridge.times(loadings) + np.log1p(self.signal)
+        return (of_cells + np.ones(len(loadings)) @ by_gene) / 2
 
 
 type Prior = Ridge | Variational

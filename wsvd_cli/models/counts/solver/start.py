@@ -5,6 +5,7 @@ and covariates regressed out. Rows and columns are scaled to variance 1, so that
 Marchenko-Pastur law and the rank can be read from the spectrum. The matrix is never formed.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,20 +13,25 @@ import numpy as np
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import State, Sums
 from wsvd_cli.models.counts.likelihood.block import Block
+from wsvd_cli.models.counts.likelihood.parameters import cell_params_of
+from wsvd_cli.models.counts.likelihood.tiles import LANES
 from wsvd_cli.models.counts.problem import Problem
 from wsvd_cli.models.counts.regression import regress
 from wsvd_cli.models.counts.solver.cells import Cells
 from wsvd_cli.models.counts.solver.prior import Variational
-from wsvd_cli.models.counts.solver.spectrum import count_above_noise, leading_eigenpairs, width_for
+from wsvd_cli.models.eigen import Operator, Spectrum, width_for
 from wsvd_cli.models.result import MAX_AUTO_RANK, MIN_AUTO_RANK
 
 _CLIP, _SIGMA2 = 4.0, 0.1  # standard deviations, under this much overdispersion
 _MOST_INFLATION = 10.0  # of a row's or column's Poisson weight, in scaling its variance up to 1
+_MIN_PASSES, _MAX_PASSES = 3, 8
+_RESIDUAL = 0.1  # of an eigenvector, over its eigenvalue's distance from the rest
+_EDGE_MARGIN = 3.0  # Tracy-Widom scales, which noise passes about once in 500 times
 
 
 @dataclass(frozen=True)
 class Start:
-    """Loadings and scores, shrunk as their prior would shrink them."""
+    """Loadings and factors, shrunk as their prior would shrink them."""
 
     loadings: Array
     prior: Variational
@@ -42,7 +48,7 @@ class _Ratios:
 
     def of(self, block: Block) -> Array:
         inverse_root = np.exp(-block.offset / 2)
-        return block.tiles.clipped(inverse_root**2, self.inverse_mean, inverse_root, self.limit)
+        return block.counts.clipped(inverse_root**2, self.inverse_mean, inverse_root, self.limit)
 
 
 @dataclass(frozen=True)
@@ -79,53 +85,77 @@ def spectral_start(problem: Problem, rank: int | None, seed: int) -> Start:
         return columns.scale * (sums["product"] - columns.crossed.T @ (columns.regression @ scaled))
 
     def wanted(values: Array) -> int:
-        supported, _ = count_above_noise(values, n_free, n_genes)
+        supported, _ = _count_above_noise(values, n_free, n_genes)
         return rank or min(max(supported, MIN_AUTO_RANK), MAX_AUTO_RANK, n_genes)
 
-    width = min(n_genes, width_for(rank or MAX_AUTO_RANK))
-    directions = np.random.default_rng(seed).normal(size=(n_genes, width))
-    floor = max(n_free**0.5 - n_genes**0.5, 0) ** 2 * 0.7
-    values, axes = leading_eigenpairs(multiply, directions, wanted, floor)
-    rank, (above_noise, noise) = wanted(values), count_above_noise(values, n_free, n_genes)
-    values, axes = np.maximum(values[:rank], 1e-6 * abs(values[0]) + 1e-12), axes[:, :rank]
+    spectrum = _leading(multiply, n_genes, rank or MAX_AUTO_RANK, wanted, seed)
+    values = spectrum.values[: spectrum.width]
+    rank, (above_noise, noise) = wanted(values), _count_above_noise(values, n_free, n_genes)
+    values, axes = np.maximum(values[:rank], 1e-6 * abs(values[0]) + 1e-12), spectrum.vectors(rank)
 
     signal = np.maximum(values / n_genes - noise, 0.1) / (n_cells * weight.mean())
     prior = Variational(n_cells, weight, signal, np.ones(n_genes), np.eye(rank))
     loadings = axes * np.sqrt(values / n_cells) / columns.scale * prior.shrinkage
     loadings /= np.maximum(1, np.linalg.norm(loadings, axis=1, keepdims=True) / 1.5)
     prior = prior.with_score_covariance(loadings)
-    to_scores = columns.scale * axes * (np.sqrt(n_cells / values) * (1 - np.diag(prior.score_covariance)))
-    cells, _ = runner.sweep(blocks, _scores, (ratios, to_scores, columns.regression @ to_scores))
+    to_factors = columns.scale * axes * (np.sqrt(n_cells / values) * (1 - np.diag(prior.score_covariance)))
+    cells, _ = runner.sweep(blocks, _factors, (ratios, to_factors, columns.regression @ to_factors))
     return Start(loadings, prior, cells, above_noise)
+
+
+def _leading(multiply: Operator, size: int, most: int, wanted: Callable[[Array], int], seed: int) -> Spectrum:
+    """Pass over the cells until the `wanted` eigenvectors, of at `most` so many, forget the seed."""
+    spectrum = Spectrum.begin(multiply, size, width_for(most, LANES), seed, np.float32)
+    for passes in range(1, _MAX_PASSES):
+        values = spectrum.values[: spectrum.width]
+        if passes < _MIN_PASSES:
+            spectrum = spectrum.extended()
+            continue
+        rank = wanted(values)  # nearly known by now, so fewer directions may do
+        if (spectrum.residual_norms(rank) <= _RESIDUAL * (values[:rank] - values[-1])).all():
+            break
+        spectrum = spectrum.extended(width_for(rank * 3 // 2, LANES))
+    return spectrum
+
+
+def _count_above_noise(values: Array, n_cells: int, n_genes: int) -> tuple[int, float]:
+    """How many eigenvalues pass the Marchenko-Pastur edge, and the variance of what they leave."""
+    root = n_cells**0.5 + n_genes**0.5
+    edge, count = root**2 + _EDGE_MARGIN * root * (n_cells**-0.5 + n_genes**-0.5) ** (1 / 3), 0
+    for _ in range(10):
+        noise = max(n_cells * n_genes - values[:count].sum(), 0) / max(
+            (n_cells - count) * (n_genes - count), 1
+        )
+        count = int((values > noise * edge).sum())
+    return count, noise
 
 
 def _weigh(block: Block, _: None, shared: tuple[_Ratios, tuple[Array, Array] | None]) -> tuple[Array, Sums]:
     """Weigh the cells by depth or, given the columns' centres and precisions, to give each row variance 1."""
-    ratios, tiles, weight = shared[0].of(block), block.tiles, np.exp(block.offset)[:, None]
+    ratios, counts, weight = shared[0].of(block), block.counts, np.exp(block.offset)[:, None]
     squares = ratios**2
     if shared[1] is not None:
         centre, precision = shared[1]
-        spread = tiles.times(squares, precision[:, None]) - tiles.times(
-            ratios, (2 * centre * precision)[:, None]
+        crossed = counts.times(ratios, (centre * precision)[:, None])
+        variance = (counts.times(squares, precision[:, None]) - 2 * crossed + precision @ centre**2) / len(
+            centre
         )
-        weight = 1 / np.maximum(
-            (spread + precision @ centre**2) / len(centre), 1 / (_MOST_INFLATION * weight)
-        )
+        weight = 1 / np.maximum(variance, 1 / (_MOST_INFLATION * weight))
     return weight.astype(np.float32), {
         "regressors": block.regressors.T @ (block.regressors * weight),
         "crossed": block.crossed(ratios, weight),
-        "squares": tiles.times(squares, weight, transposed=True)[:, 0],
+        "squares": counts.times(squares, weight, transposed=True)[:, 0],
     }
 
 
 def _gram_product(block: Block, weight: Array, shared: tuple[_Ratios, Array]) -> tuple[None, Sums]:
     ratios = shared[0].of(block)
-    scores = block.tiles.times(ratios, shared[1]) * weight
-    return None, {"product": block.tiles.times(ratios, scores, transposed=True)}
+    projected = block.counts.times(ratios, shared[1]) * weight
+    return None, {"product": block.counts.times(ratios, projected, transposed=True)}
 
 
-def _scores(block: Block, _: None, shared: tuple[_Ratios, Array, Array]) -> tuple[Cells, Sums]:
-    ratios, to_scores, regression = shared
-    scores = block.tiles.times(ratios.of(block), to_scores) - block.regressors @ regression
-    scores *= np.exp(block.offset.clip(None, 0) / 2)[:, None]
-    return Cells.at(np.column_stack([scores, block.offset])), {}
+def _factors(block: Block, _: None, shared: tuple[_Ratios, Array, Array]) -> tuple[Cells, Sums]:
+    ratios, to_factors, regression = shared
+    factors = block.counts.times(ratios.of(block), to_factors) - block.regressors @ regression
+    factors *= np.exp(block.offset.clip(None, 0) / 2)[:, None]
+    return Cells.at(cell_params_of(factors, block.offset)), {}
