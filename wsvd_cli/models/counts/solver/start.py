@@ -27,6 +27,7 @@ _MOST_INFLATION = 10.0  # of a row's or column's Poisson weight, in scaling its 
 _MIN_PASSES, _MAX_PASSES = 3, 8
 _RESIDUAL = 0.1  # of an eigenvector, over its eigenvalue's distance from the rest
 _EDGE_MARGIN = 3.0  # Tracy-Widom scales, which noise passes about once in 500 times
+_IN_BULK = 10  # the eigenvalue that shows where the noise really ends
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Start:
     prior: Variational
     cells: State
     above_noise: int  # how many eigenvalues pass the edge
+    detached: bool  # whether the first is further from the rest than noise would put it
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ def spectral_start(problem: Problem, rank: int | None, seed: int) -> Start:
     spectrum = _leading(multiply, n_genes, rank or MAX_AUTO_RANK, wanted, seed)
     values = spectrum.values[: spectrum.width]
     rank, (above_noise, noise) = wanted(values), _count_above_noise(values, n_free, n_genes)
+    detached = _is_detached(values, n_free, n_genes)
     values, axes = np.maximum(values[:rank], 1e-6 * abs(values[0]) + 1e-12), spectrum.vectors(rank)
 
     signal = np.maximum(values / n_genes - noise, 0.1) / (n_cells * weight.mean())
@@ -100,7 +103,7 @@ def spectral_start(problem: Problem, rank: int | None, seed: int) -> Start:
     prior = prior.with_score_covariance(loadings)
     to_factors = columns.scale * axes * (np.sqrt(n_cells / values) * (1 - np.diag(prior.score_covariance)))
     cells, _ = runner.sweep(blocks, _factors, (ratios, to_factors, columns.regression @ to_factors))
-    return Start(loadings, prior, cells, above_noise)
+    return Start(loadings, prior, cells, above_noise, detached)
 
 
 def _leading(multiply: Operator, size: int, most: int, wanted: Callable[[Array], int], seed: int) -> Spectrum:
@@ -120,14 +123,27 @@ def _leading(multiply: Operator, size: int, most: int, wanted: Callable[[Array],
 
 def _count_above_noise(values: Array, n_cells: int, n_genes: int) -> tuple[int, float]:
     """How many eigenvalues pass the Marchenko-Pastur edge, and the variance of what they leave."""
-    root = n_cells**0.5 + n_genes**0.5
-    edge, count = root**2 + _EDGE_MARGIN * root * (n_cells**-0.5 + n_genes**-0.5) ** (1 / 3), 0
+    edge, count = (n_cells**0.5 + n_genes**0.5) ** 2 * (1 + _EDGE_MARGIN * _tracy_widom(n_cells, n_genes)), 0
     for _ in range(10):
         noise = max(n_cells * n_genes - values[:count].sum(), 0) / max(
             (n_cells - count) * (n_genes - count), 1
         )
         count = int((values > noise * edge).sum())
     return count, noise
+
+
+def _is_detached(values: Array, n_cells: int, n_genes: int) -> bool:
+    """Whether the first eigenvalue is twice as far from the tenth as the edge of noise would be.
+
+    With few counts a cell, noise ends well short of the Marchenko-Pastur edge, but thins out in the same way.
+    """
+    expected = (1.5 * np.pi * _IN_BULK) ** (2 / 3) * _tracy_widom(n_cells, n_genes)
+    return len(values) >= _IN_BULK and bool(values[0] * (1 - 2 * expected) > values[_IN_BULK - 1])
+
+
+def _tracy_widom(n_cells: int, n_genes: int) -> float:
+    """The scale on which the largest eigenvalue of noise varies, relative to the edge."""
+    return float((n_cells**-0.5 + n_genes**-0.5) ** (1 / 3) / (n_cells**0.5 + n_genes**0.5))
 
 
 def _weigh(block: Block, _: None, shared: tuple[_Ratios, tuple[Array, Array] | None]) -> tuple[Array, Sums]:
