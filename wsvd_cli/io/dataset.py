@@ -1,8 +1,10 @@
 """What the rest of the package sees of an input, whatever its format."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +12,8 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array, RowSource
 from wsvd_cli.errors import DataError
+from wsvd_cli.io.conventions import CONTROLS, COSMX_PROBE, PROTEIN_COLUMNS, TYPE_COLUMNS, squeezed
+from wsvd_cli.io.kinds import counted, left_out_features
 
 type Axis = Literal["obs", "var"]
 type Orientation = Literal["rows", "columns"]
@@ -19,7 +23,6 @@ type Slot = tuple[str, str]
 INTENSITIES = "intensities"
 """The key in uns under which a reader says which intensities it read, so that its outputs say so too."""
 
-_TYPE_COLUMNS = ("feature_types", "feature_type")
 _ID_COLUMNS = ("gene_ids", "gene_id", "ensembl_id", "feature_id")
 _SYMBOL_COLUMNS = ("gene_symbols", "gene_symbol", "symbol", "gene_name", "gene_names", "feature_name")
 
@@ -79,6 +82,7 @@ class Dataset(ABC):
     shape: tuple[int, int]
     cells_in: Orientation = "rows"  # how the file lay
     corner = ""  # a table's first header field
+    annotations: Sequence[str] = ()  # the rows and columns of a table that went to obs and var
 
     @abstractmethod
     def labels(self, axis: Axis) -> Array:
@@ -105,21 +109,32 @@ class Dataset(ABC):
         """Write all that the data set holds as a new h5ad file. `output.write_h5ad` does so safely."""
 
     def expression_genes(self) -> Array | None:
-        """Which features are gene expression; None unless they lie beside antibodies, peaks or the like."""
-        for types in self._gene_text(_TYPE_COLUMNS):
-            expression = types == "Gene Expression"
-            if expression.any() and not expression.all():
-                return expression
-        return None
+        """Which features to fit; None unless they lie beside controls, antibodies, decoys or the like."""
+        masks = list(self._left_out_features.values())
+        return ~np.any(masks, axis=0) if masks else None
 
     def real_cells(self) -> Array | None:
         """Which rows are cells; None if all are. CosMx's cell 0 is the transcripts in no cell."""
-        keys = {key.lower(): key for key in self.keys("obs")}
-        if "fov" not in keys or keys.get("cell_id") != "cell_ID":
+        keys = {squeezed(key): key for key in self.keys("obs")}
+        if "fov" not in keys or "cellid" not in keys:
             return None
-        ids = self.column("obs", "cell_ID")
-        real = ids.text() != "0" if isinstance(ids, Categories) else ids != 0
+        if keys["cellid"] != "cell_ID" and not re.search(
+            f"\0{COSMX_PROBE}", "\0".join([*self.labels("var"), ""])
+        ):
+            return None  # other tools count their cells from 0
+        real = self._text("obs", keys["cellid"]) != "0"
         return None if real.all() else real
+
+    def left_out(self) -> str | None:
+        """A sentence that lists what no model is given, if there is anything."""
+        parts = [
+            counted(kind, self.labels("var")[mask].tolist()) for kind, mask in self._left_out_features.items()
+        ]
+        if (real := self.real_cells()) is not None:
+            parts.append(counted("rows of transcripts in no cell", self.labels("obs")[~real].tolist()))
+        if self.annotations:
+            parts.append(counted("annotations", self.annotations))
+        return f"Left out of the fit: {'; '.join(parts)}." if parts else None
 
     @property
     def holds_intensities(self) -> bool:
@@ -134,6 +149,25 @@ class Dataset(ABC):
         """Each gene's symbol where a column gives one, and otherwise its name."""
         names, symbols = self.labels("var"), self._gene_text(_SYMBOL_COLUMNS)
         return np.where(symbols[0] == "", names, symbols[0]) if symbols else names
+
+    @cached_property
+    def _left_out_features(self) -> dict[str, Array]:
+        keys = {squeezed(key): key for key in self.keys("var")}
+        flags = [heading for kind in CONTROLS.values() for heading in kind.flags]
+
+        def columns(headings: Sequence[str]) -> dict[str, Array]:
+            return {heading: self._text("var", keys[heading]) for heading in headings if heading in keys}
+
+        names = [
+            self.labels("var"),
+            *self._gene_text(_SYMBOL_COLUMNS)[:1],
+            *columns(PROTEIN_COLUMNS).values(),
+        ]
+        return left_out_features(names, list(columns(TYPE_COLUMNS).values()), columns(flags))
+
+    def _text(self, axis: Axis, name: str) -> Array:
+        column = self.column(axis, name)
+        return column.text() if isinstance(column, Categories) else np.char.mod("%g", column.astype(float))
 
     def _gene_text(self, names: tuple[str, ...]) -> list[Array]:
         columns = [self.column("var", key) for key in self.keys("var") if key.lower() in names]
