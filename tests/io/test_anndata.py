@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from anndata.experimental import read_lazy
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
@@ -18,9 +19,10 @@ from tests.io import files
 from tests.io.files import CELLS, COUNTS, GENES, dense
 from wsvd_cli.errors import DataError
 from wsvd_cli.io.dataset import Annotations, LayerStream
+from wsvd_cli.io.elements import encoding
+from wsvd_cli.io.elements.inflating import read_span
 from wsvd_cli.io.memory import MemoryDataset
-from wsvd_cli.io.stores import elements
-from wsvd_cli.io.stores.inflating import read_span
+from wsvd_cli.io.write.output import write_h5ad
 
 OBS = pd.DataFrame(
     {
@@ -34,21 +36,24 @@ OBS = pd.DataFrame(
 )
 
 
-@pytest.fixture(params=["h5ad", "zarr", "memory", "backed"])
+@pytest.fixture(
+    params=["h5ad", "zarr", "h5ad 0.14", "zarr 0.14", "memory", "h5ad backed", "h5ad lazy", "zarr lazy"]
+)
 def as_dataset(request, tmp_path, opened):
     """Turns an AnnData into each kind of data set."""
+    kind, _, way = request.param.partition(" ")
     with ExitStack() as stack:
 
         def as_dataset(adata):
-            if request.param == "memory":
+            if kind == "memory":
                 return MemoryDataset(adata)
-            path = tmp_path / f"a.{'zarr' if request.param == 'zarr' else 'h5ad'}"
-            adata.write_zarr(path) if request.param == "zarr" else adata.write_h5ad(path)
-            if request.param != "backed":
+            path = tmp_path / f"a.{kind}"
+            getattr(adata, f"write_{kind}")(path, compat="0.14" if way == "0.14" else "0.13")
+            if way not in ("backed", "lazy"):
                 return stack.enter_context(opened(path, memory=0))
-            backed = anndata.read_h5ad(path, backed="r")
-            stack.callback(backed.file.close)
-            return MemoryDataset(backed)
+            adata = anndata.read_h5ad(path, backed="r") if way == "backed" else read_lazy(path)
+            stack.callback(adata.file.close)
+            return MemoryDataset(adata)
 
         yield as_dataset
 
@@ -65,6 +70,8 @@ def test_columns_and_slots(as_dataset):
     assert dataset.column("obs", "flag").dtype == bool
     assert_array_equal(dataset.get(("obsm", "X")), COUNTS[:, :2])
     np.testing.assert_equal(dict(dataset.get(("uns", "fit"))), uns["fit"])
+    assert dataset.get(("uns", "fit"))["levels"].dtype == object
+    assert dataset.labels("obs").tolist() == CELLS
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix, sparse.csc_matrix])
@@ -84,6 +91,40 @@ def test_raw_that_lacks_a_gene():
     adata.raw = adata[:, 1:]
     with pytest.raises(DataError, match="lacks 1 of the 24 genes, such as 'Sym0'"):
         MemoryDataset(adata).matrix("raw")
+
+
+def repeated_genes(kept, ids=False, change=np.log1p, values=COUNTS[:, :4]):
+    """X keeps some of four genes, of which the last three share a name."""
+    var = pd.DataFrame({"gene_ids": files.IDS[:4]} if ids else {}, index=["a", "b", "b", "b"])
+    adata = anndata.AnnData(change(values[:, kept]), var=var.iloc[kept])
+    adata.raw = anndata.AnnData(sparse.csr_matrix(values), var=var)
+    return adata
+
+
+@pytest.mark.filterwarnings("ignore:Variable names are not unique")
+@pytest.mark.parametrize("kept", [[0, 2], [3, 1], [3, 2, 1]])
+def test_repeated_names_in_raw(kept, tmp_path, read):
+    everywhere = COUNTS[:, :4] + 1
+    repeated_genes(kept, True, np.ones_like, everywhere).write_h5ad(tmp_path / "ids.h5ad")
+    assert_array_equal(read(tmp_path / "ids.h5ad", "raw").values, everywhere[:, kept])
+    for change in (np.log1p, lambda values: (values - values.mean(0)) / values.std(0)):
+        found = dense(MemoryDataset(repeated_genes(kept, change=change)).matrix("raw"))
+        assert_array_equal(found, COUNTS[:, kept])
+
+
+@pytest.mark.filterwarnings("ignore:Variable names are not unique")
+def test_repeated_names_in_raw_with_nothing_to_tell_them_apart():
+    with pytest.raises(DataError, match="3 genes called 'b', and nothing shows which"):
+        MemoryDataset(repeated_genes([0, 2], change=np.ones_like)).matrix("raw")
+    whole = MemoryDataset(repeated_genes([1, 2, 3], change=np.ones_like))
+    assert_array_equal(dense(whole.matrix("raw")), COUNTS[:, 1:4])
+
+
+def test_a_file_that_this_process_has_open(tmp_path, read):
+    for mode in ("r", "r+"):
+        backed = anndata.read_h5ad(files.h5ad(tmp_path), backed=mode)
+        assert_array_equal(read(backed.filename).values, COUNTS)
+        backed.file.close()
 
 
 @pytest.mark.parametrize("dtype", ["f2", ">f4", "u1", "i8", "?"])
@@ -117,21 +158,36 @@ def test_a_view_is_annotated_and_its_parent_is_not():
     assert not parent.uns and "flag" in parent.obs
 
 
-def test_a_file_converted_from_seurat(tmp_path, opened):
-    """SeuratDisk writes the 0.7 layout, with every attribute an array and every matrix in doubles."""
+@pytest.mark.filterwarnings("ignore::anndata.OldFormatWarning")
+@pytest.mark.parametrize("referenced", [True, False])
+def test_a_file_converted_from_seurat(referenced, tmp_path, opened):
+    """SeuratDisk writes the 0.7 layout, and may not point from a factor to its levels."""
     matrix = sparse.csr_matrix(COUNTS, dtype=np.float64)
     with h5py.File(tmp_path / "a.h5ad", "w") as file:
         file["X/data"], file["X/indices"], file["X/indptr"] = matrix.data, matrix.indices, matrix.indptr
-        file["X"].attrs.update({"encoding-type": np.array([b"csr_matrix"]), "shape": COUNTS.shape})
+        file["X"].attrs.update(
+            {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": COUNTS.shape}
+        )
         for axis, names in (("obs", CELLS), ("var", GENES)):
             file[f"{axis}/_index"] = np.array(names, "S")
-            file[axis].attrs["_index"] = np.array([b"_index"])
-        file["obs/ident"], file["obs/__categories/ident"] = np.arange(45) % 2, np.array([b"a", b"b"])
-        file["obs/ident"].attrs["categories"] = file["obs/__categories/ident"].ref
+            marks = {"_index": b"_index", "encoding-type": b"dataframe", "encoding-version": b"0.1.0"}
+            file[axis].attrs.update({name: np.array([mark]) for name, mark in marks.items()})
+        file["obs/ident"], file["obs/__categories/ident"] = (
+            np.int32([0, 1, -(2**31)] * 15),
+            np.array([b"a", b"b"]),
+        )
+        if referenced:
+            file["obs/ident"].attrs["categories"] = file["obs/__categories/ident"].ref
         file["obs"].attrs["column-order"] = np.array([b"ident"])
     with opened(tmp_path / "a.h5ad") as dataset:
         assert_array_equal(dense(dataset.matrix()), COUNTS)
-        assert dataset.column("obs", "ident").text()[:2].tolist() == ["a", "b"]
+        assert dataset.column("obs", "ident").text()[:3].tolist() == ["a", "b", ""]
+        write_h5ad(
+            dataset, Annotations({("obs", "new"): dataset.column("obs", "ident")}), tmp_path / "out.h5ad"
+        )
+    written = anndata.read_h5ad(tmp_path / "out.h5ad").obs
+    for name in ("ident", "new"):
+        assert written[name].tolist()[:2] == ["a", "b"] and written[name].isna().sum() == 15
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -151,8 +207,8 @@ def test_offsets_beyond_32_bits(tmp_path, opened):
     n_cells, n_genes = 2**15 + 1, 2**16
     with h5py.File(tmp_path / "a.h5ad", "w") as file:
         for axis, length in (("obs", n_cells), ("var", n_genes)):
-            elements.write_frame(file, axis, np.arange(length).astype(str), {})
-        matrix = elements.mark(file.create_group("X"), "csr_matrix")
+            encoding.write_frame(file, axis, np.arange(length).astype(str), {})
+        matrix = encoding.mark(file.create_group("X"), "csr_matrix")
         matrix.attrs["shape"] = n_cells, n_genes
         matrix["indptr"] = np.append(np.arange(n_cells) * n_genes, 2**31 + 3)
         for name in ("data", "indices"):

@@ -1,6 +1,5 @@
 """Reading and writing as the real command does them."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -70,35 +69,3 @@ def test_a_signal_while_a_scratch_copy_is_being_made(tmp_path):
     done = subprocess.run([sys.executable, "-c", script, *step, *command], cwd=tmp_path, capture_output=True)
     assert done.returncode == 130, done.stderr
     assert files.names_in(tmp_path) == ["in"]
-
-
-WRITE_INPUTS = """
-import anndata, numpy, pandas
-adata = anndata.read_h5ad("counts.h5ad")
-adata.obs["note"] = pandas.array([f"é{n}" for n in range(adata.n_obs)], "string")
-adata.raw = adata
-anndata.settings.allow_write_nullable_strings = True
-adata.write_h5ad("theirs.h5ad")
-adata.write_zarr("theirs.zarr")
-"""
-READ_OUTPUTS = """
-import anndata, glob
-names = glob.glob("*-out.h5ad")
-assert len(names) == 4
-for name in names:
-    adata = anndata.read_h5ad(name)
-    assert adata.obsm["X_pca"].shape == (45, 2) and adata.uns["wsvd"]["model"] == "poisson"
-    assert not name.startswith("theirs") or adata.obs["note"].iloc[1] == "é1"
-    adata.write_h5ad("again.h5ad")
-"""
-
-
-@pytest.mark.skipif("WSVD_OTHER_PYTHON" not in os.environ, reason="needs a Python with another anndata")
-def test_another_version_of_anndata_feeds_us_and_reads_our_outputs(tmp_path):
-    other = os.environ["WSVD_OTHER_PYTHON"]
-    ours = [files.h5ad(tmp_path), files.parse(tmp_path / "parse")]
-    subprocess.run([other, "-c", WRITE_INPUTS], cwd=tmp_path, check=True)
-    for path in (*ours, tmp_path / "theirs.h5ad", tmp_path / "theirs.zarr"):
-        assert run(["impute", str(path), "-k", "2", "-o", f"{path}-out.h5ad"]) == 0
-    for python in (other, sys.executable):
-        subprocess.run([python, "-c", READ_OUTPUTS], cwd=tmp_path, check=True)

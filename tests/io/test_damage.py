@@ -4,6 +4,7 @@ import anndata
 import h5py
 import numpy as np
 import pytest
+import zarr
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
@@ -58,6 +59,45 @@ def test_a_zarr_store_that_was_copied_in_part(tmp_path, read):
     chunks[0].unlink()
     with pytest.raises(DataError, match="files of X/data are missing"):
         read(tmp_path / "counts.zarr")
+
+
+def zarr_in_chunks(folder, matrix, length):
+    store = zarr.open_group(files.zarr(folder, matrix), mode="a", use_consolidated=False)
+    for part in ("data", "indices"):
+        store["X"].create_array(part, data=getattr(matrix, part), chunks=(length,), overwrite=True)
+    return folder / "counts.zarr"
+
+
+def test_zarr_leaves_out_chunks_of_zeros(tmp_path, read, caplog):
+    matrix = sparse.csr_matrix(COUNTS)
+    matrix.data[100:200] = 0
+    assert_array_equal(read(zarr_in_chunks(tmp_path, matrix, 100)).values, matrix.toarray())
+    assert "no file for 1 of its" in caplog.text
+    values = COUNTS.copy()
+    values[20:, 0], values[20:, 1:] = 1, 0
+    path = zarr_in_chunks(tmp_path, sparse.csr_matrix(values), 10)
+    assert_array_equal(read(path).values, values)
+    (path / "X/indices/c/1").unlink()
+    with pytest.raises(DataError, match="files of X/indices are missing"):
+        read(path)
+
+
+@pytest.mark.parametrize("bug", [AttributeError, TypeError])
+def test_our_own_bug_is_not_blamed_on_the_file(bug, tmp_path, read, monkeypatch):
+    def fail(*_):
+        raise bug
+
+    monkeypatch.setattr("wsvd_cli.io.stores.anndata_file.check_shape", fail)
+    with pytest.raises(bug):
+        read(files.h5ad(tmp_path))
+
+
+def test_a_group_in_place_of_an_array(tmp_path, read):
+    with h5py.File(files.h5ad(tmp_path), "r+") as file:
+        del file["X/indptr"]
+        file.create_group("X/indptr")
+    with pytest.raises(DataError, match="damaged"):
+        read(tmp_path / "counts.h5ad")
 
 
 def test_a_damaged_gzip_chunk(tmp_path, read):

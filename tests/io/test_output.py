@@ -1,9 +1,10 @@
 """Nothing that the input held is lost, and an output appears whole or not at all."""
 
-import os
+import errno
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import anndata
 import h5py
@@ -18,8 +19,8 @@ from tests.io import files
 from tests.io.files import CELLS, COUNTS
 from wsvd_cli.errors import UsageError, WsvdError
 from wsvd_cli.io.dataset import Annotations, LayerStream
+from wsvd_cli.io.elements import encoding
 from wsvd_cli.io.memory import MemoryDataset
-from wsvd_cli.io.stores import elements
 from wsvd_cli.io.write.atomic import atomic, check_output
 from wsvd_cli.io.write.output import write_h5ad, write_table
 
@@ -102,9 +103,9 @@ def test_only_encodings_that_every_reader_knows_are_written(tmp_path, opened):
     """anndata 0.13 writes nullable strings, which 0.12 will not write again and R cannot read."""
     with h5py.File(files.h5ad(tmp_path), "r+") as file:
         for name, mask in (("_index", np.zeros(45, bool)), ("note", np.arange(45) == 1)):
-            elements.write_element(file["obs"], name, {"values": CELLS, "mask": mask})
+            encoding.write_element(file["obs"], name, {"values": CELLS, "mask": mask})
             file["obs"][name].attrs.update({"encoding-type": "nullable-string-array"})
-        elements.set_column_order(file["obs"], ["note"])
+        encoding.set_column_order(file["obs"], ["note"])
     with opened(tmp_path / "counts.h5ad") as dataset:
         assert dataset.labels("obs").tolist() == CELLS
         write_h5ad(dataset, results(), tmp_path / "out.h5ad")
@@ -126,7 +127,7 @@ def test_links_are_followed_and_what_they_lead_to_is_left_alone(tmp_path, opened
         file["uns/genes"] = file["var"]
         layout = h5py.VirtualLayout(COUNTS.shape, "f4")
         layout[:] = h5py.VirtualSource(str(other), "X", COUNTS.shape)
-        elements.mark(file.create_virtual_dataset("layers/virtual", layout), "array")
+        encoding.mark(file.create_virtual_dataset("layers/virtual", layout), "array")
     untouched = other.read_bytes()
     annotations = results()
     annotations.values["var", "used"] = np.ones(24, bool)
@@ -245,12 +246,12 @@ def test_a_disk_that_fills_amid_more_names_than_hdf5_caches(tmp_path):
     script = """
 import resource
 from pathlib import Path
-from wsvd_cli.io.stores import elements
+from wsvd_cli.io.elements import encoding
 from wsvd_cli.io.write import output
-from wsvd_cli.io.stores import store
+from wsvd_cli.io.elements import store
 resource.setrlimit(resource.RLIMIT_FSIZE, (12_000_000, resource.RLIM_INFINITY))
 with output.atomic(Path("out.h5ad")) as path, store.open_for_writing(path) as file:
-    elements.write_element(file, "names", ["ACGT" * 8] * 500_000)
+    encoding.write_element(file, "names", ["ACGT" * 8] * 500_000)
 """
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 1
@@ -267,13 +268,21 @@ def test_outputs_that_could_not_be_written_are_refused_first(tmp_path):
         check_output(tmp_path / "out.h5ad", 10**18)
     with pytest.raises(WsvdError, match="too long"):
         check_output(tmp_path / ("a" * 300))
+    with pytest.raises(WsvdError, match="too long"):
+        check_output(tmp_path / ("a" * 300) / "out.h5ad")
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(WsvdError, match="symbolic links"):
+        check_output(tmp_path / "loop")
+    (tmp_path / "loop").unlink()
     check_output(tmp_path / ("a" * 250))
     assert not files.names_in(tmp_path)
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
-def test_a_read_only_folder_is_refused_first(tmp_path):
-    tmp_path.chmod(0o500)
+def test_a_read_only_folder_is_refused_first(tmp_path, monkeypatch):
+    def touch(path):  # root may write anywhere, whatever the mode
+        raise PermissionError(errno.EACCES, "", str(path))
+
+    monkeypatch.setattr(Path, "touch", touch)
     with pytest.raises(WsvdError, match="permission denied"):
         check_output(tmp_path / "out.h5ad")
 

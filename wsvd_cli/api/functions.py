@@ -102,7 +102,7 @@ def _run(task: Any, adata: AnnData, settings: Annotating) -> AnnData | None:
     from wsvd_cli.api.guarding import guarding
     from wsvd_cli.api.job import open_job
     from wsvd_cli.api.record import recording
-    from wsvd_cli.io.memory import MemoryDataset
+    from wsvd_cli.io.memory import MemoryDataset, copy_of
 
     if not isinstance(adata, AnnData):
         raise TypeError(f"{task.__name__}() takes an AnnData first, not {type(adata).__name__}.")
@@ -115,7 +115,7 @@ def _run(task: Any, adata: AnnData, settings: Annotating) -> AnnData | None:
             stack.enter_context(recording(task.__name__.replace("_", "-"), settings, None, None))
         annotations = task(stack.enter_context(open_job(adata, settings)), settings)
         if settings.copy:
-            adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
+            adata = copy_of(adata)
         MemoryDataset(adata).annotate(annotations)
     return adata if settings.copy else None
 

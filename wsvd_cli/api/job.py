@@ -14,6 +14,7 @@ from wsvd_cli.events import note, stage
 from wsvd_cli.io.dataset import Annotations, Dataset, Orientation
 from wsvd_cli.io.options import ReadOptions
 from wsvd_cli.io.reading import open_dataset
+from wsvd_cli.io.workspace import Workspace
 from wsvd_cli.io.write.atomic import check_output
 from wsvd_cli.settings.commands import Annotating, Common
 
@@ -86,7 +87,10 @@ def open_data(
         else:
             from wsvd_cli.io.memory import MemoryDataset
 
-            dataset = MemoryDataset(data)
+            workspace = Workspace(
+                int(MATRIX_SHARE * _memory(settings)), _scratch(settings, output), cleanup=stack
+            )
+            dataset = MemoryDataset(data, workspace)
         yield dataset
 
 

@@ -17,10 +17,10 @@ from scipy import sparse
 from wsvd_cli.engine.source import Array, MemorySource, RowSource
 from wsvd_cli.io.checks import canonical
 from wsvd_cli.io.dataset import Orientation
+from wsvd_cli.io.elements.encoding import write_csr
+from wsvd_cli.io.elements.rows import stored_sparse
+from wsvd_cli.io.elements.store import Store, open_for_writing
 from wsvd_cli.io.failures import writing
-from wsvd_cli.io.sources import stored_sparse
-from wsvd_cli.io.stores.elements import write_csr
-from wsvd_cli.io.stores.store import Store, open_for_writing
 from wsvd_cli.io.workspace import Workspace
 
 RUN_ENTRIES = 2**22

@@ -84,6 +84,10 @@ class Dataset(ABC):
     corner = ""  # a table's first header field
     annotations: Sequence[str] = ()  # the rows and columns of a table that went to obs and var
 
+    @property
+    def has_x(self) -> bool:
+        return True
+
     @abstractmethod
     def labels(self, axis: Axis) -> Array:
         """The cell or gene names, as an array of str."""
@@ -173,9 +177,9 @@ class Dataset(ABC):
         columns = [self.column("var", key) for key in self.keys("var") if key.lower() in names]
         return [column.text() for column in columns if isinstance(column, Categories)]
 
-    def _require_matrix(self, layer: str | None, has_x: bool = True) -> None:
+    def _require_matrix(self, layer: str | None) -> None:
         layers = self.keys("layers")
-        if has_x if layer is None else layer in layers:
+        if self.has_x if layer is None else layer in layers:
             return
         wanted = "X matrix" if layer is None else f"layer {layer!r}"
         remedy = f"Give --layer one of: {', '.join(layers)}." if layers else "It holds no layers at all."

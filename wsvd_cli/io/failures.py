@@ -2,6 +2,7 @@
 
 import os
 import re
+import traceback
 import zlib
 from collections.abc import Iterator, Sequence
 from compression.zstd import ZstdError
@@ -34,6 +35,8 @@ def reading(name: object) -> Iterator[None]:
     except (FileNotFoundError, PermissionError) as error:
         raise DataError(f"Cannot read {name}: {_cause(error)}.") from error
     except _DAMAGE as error:
+        if _is_our_bug(error):
+            raise
         if re.search(r"can't open directory|find plugin|filter .* not registered", str(error)):
             raise DataError(
                 f"{name} is compressed with an HDF5 plug-in, such as zstd or blosc. "
@@ -65,6 +68,15 @@ def quoted(value: str) -> str:
 def listed(names: Sequence[object]) -> str:
     """The first few of `names`."""
     return ", ".join(map(str, names[:6])) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+
+
+def _is_our_bug(error: BaseException) -> bool:
+    """A wrong name or type is the file's fault only if it arose in a store's library, or from its node."""
+    if not isinstance(error, AttributeError | TypeError):
+        return False
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    modules = frame.f_globals.get("__name__", ""), type(getattr(error, "obj", None)).__module__
+    return not any(module.startswith(("h5py", "zarr", "anndata")) for module in modules)
 
 
 def _error_number(error: BaseException) -> int | None:

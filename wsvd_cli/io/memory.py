@@ -2,20 +2,20 @@
 
 import sys
 import warnings
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import h5py
 import numpy as np
-from scipy import sparse
 
-from wsvd_cli.engine.source import Array, MemorySource, RowSource
-from wsvd_cli.io.checks import canonical, check_shape, checked_csr, checked_offsets, value_type
+from wsvd_cli.engine.source import Array, RowSource
+from wsvd_cli.io.arrays import array_rows
+from wsvd_cli.io.checks import check_shape
 from wsvd_cli.io.dataset import Annotations, Axis, Categories, Dataset, LayerStream, Slot
-from wsvd_cli.io.sources import raw_columns, select_columns
-from wsvd_cli.io.stores.elements import as_text
-from wsvd_cli.io.stores.matrices import stored_matrix
-from wsvd_cli.io.stores.store import Store, open_for_writing
+from wsvd_cli.io.elements.layout import as_text
+from wsvd_cli.io.elements.store import open_for_writing
+from wsvd_cli.io.raw import raw_matrix
 from wsvd_cli.io.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -23,99 +23,119 @@ if TYPE_CHECKING:
 
 
 class MemoryDataset(Dataset):
-    """Any AnnData: a view or not, backed or in memory, dense or sparse. Only `annotate` changes it."""
+    """Any AnnData: a view or not; in memory, backed or lazy. Only `annotate` changes it."""
 
-    def __init__(self, adata: AnnData) -> None:
+    def __init__(self, adata: AnnData, workspace: Workspace | None = None) -> None:
         self.name = "the AnnData"
         self.adata = adata
         self.shape = adata.shape
+        self._workspace = workspace or Workspace(sys.maxsize, Path())
         check_shape(self.name, self.shape)
 
+    @property
+    def has_x(self) -> bool:
+        return self.adata.isbacked or None in self.adata.layers
+
     def labels(self, axis: Axis) -> Array:
-        return as_text(np.asarray(getattr(self.adata, axis).index))
+        return _index(getattr(self.adata, axis))
 
     def keys(self, group: str) -> list[str]:
-        names = [name for name in getattr(self.adata, group) if isinstance(name, str)]  # X is the layer None
-        return [*names, "raw"] if group == "layers" and self._has_raw() else names
+        holder = getattr(self.adata, group)
+        names = [name for name in getattr(holder, "columns", holder) if isinstance(name, str)]  # X is None
+        return [*names, "raw"] if group == "layers" and self._raw() is not None else names
 
     def column(self, axis: Axis, name: str) -> Array | Categories:
-        import pandas as pd
-
-        series = getattr(self.adata, axis)[name]
-        if pd.api.types.is_numeric_dtype(series.dtype):
-            if series.hasnans:
-                return series.to_numpy(np.float64, na_value=np.nan)
-            return series.to_numpy(getattr(series.dtype, "numpy_dtype", None))
-        labels = pd.Categorical(series)
-        return Categories(np.array(labels.codes), as_text(np.asarray(labels.categories, dtype=object)))
+        return _column(getattr(self.adata, axis), name)
 
     def get(self, slot: Slot) -> Any:
         group, key = slot
         value = getattr(self.adata, group)[key]
-        return value if group == "uns" else np.asarray(value)
+        return _plain(value) if group == "uns" else np.asarray(value)
 
     def matrix(self, layer: str | None = None) -> RowSource:
-        adata = self.adata
-        if layer is None:
-            values = adata.X
-            self._require_matrix(layer, values is not None)
-            return self._rows(values)
         self._require_matrix(layer)
-        if layer == "raw" and self._has_raw():
-            columns = raw_columns(self.name, as_text(np.asarray(adata.raw.var_names)), self.labels("var"))
-            return select_columns(self._rows(adata.raw.X), columns)
-        return self._rows(adata.layers[layer])
+        if layer == "raw" and (raw := self._raw()) is not None:
+            columns = {name: partial(_column, raw.var, name) for name in raw.var.columns}
+            return raw_matrix(self, array_rows(self.name, raw.X, self._workspace), _index(raw.var), columns)
+        return array_rows(
+            self.name, self.adata.X if layer is None else self.adata.layers[layer], self._workspace
+        )
 
     def save(self, path: Path) -> None:
-        import anndata
+        from anndata.io import write_elem
 
         adata = self.adata.to_memory() if self.adata.isbacked else self.adata
-        with anndata.settings.override(allow_write_nullable_strings=True), open_for_writing(path) as file:
-            anndata.io.write_elem(file, "/", adata)
+        with open_for_writing(path) as file:
+            write_elem(file, "/", adata)
             if adata.raw is None and "raw" in file:
                 del file["raw"]  # a null, on which older readers fail
 
     def annotate(self, annotations: Annotations) -> None:
         """Add the results in place. A view becomes an object of its own, as it does under scanpy."""
-        from anndata import ImplicitModificationWarning
+        from anndata import AnnData, ImplicitModificationWarning
 
+        adata = self.adata
         layers = _collected(annotations.layers, self.shape) if annotations.layers else {}
         values = annotations.values | {("layers", name): layer for name, layer in layers.items()}
         with warnings.catch_warnings(action="ignore", category=ImplicitModificationWarning):
-            if self.adata.is_view:
-                self.adata.obs = self.adata.obs.copy()
+            if adata.is_view and adata.isbacked:  # it can have no file of its own
+                AnnData.__init__(adata, adata.to_memory(copy=True))
+            elif adata.is_view:
+                adata.obs = adata.obs.copy()
             for (group, key), value in values.items():
-                holder = getattr(self.adata, group)
+                holder = getattr(adata, group)
                 if value is not None:
-                    holder[key] = value
+                    holder[key] = _for_pandas(value)
                 elif key in holder:
-                    del holder[key]
+                    del (holder.ds if _is_lazy(holder) else holder)[key]
 
-    def _has_raw(self) -> bool:
-        return self.adata.raw is not None and "raw" not in self.adata.layers
+    def _raw(self) -> Any:
+        """`.raw`, unless a real layer has that name."""
+        return None if "raw" in self.adata.layers else self.adata.raw
 
-    def _rows(self, values: Any) -> RowSource:
-        node = getattr(values, "group", values)
-        if isinstance(node, h5py.HLObject):  # backed
-            memory = sys.maxsize if getattr(values, "format", None) == "csc" else 0
-            store = Store(Path(node.file.filename), node.file.filename, node.file)
-            return stored_matrix(store, node.name.lstrip("/"), values.shape, Workspace(memory, Path()))
-        if hasattr(values, "compute"):  # a Dask array
-            values = values.compute()
-        if sparse.issparse(values):
-            return MemorySource(self._csr(values))
-        if isinstance(values, np.ma.MaskedArray):
-            values = np.ma.filled(values.astype(np.float64), np.nan)
-        values = np.asarray(values)
-        return MemorySource(np.ascontiguousarray(values, value_type(self.name, values.dtype)))
 
-    def _csr(self, matrix: Any) -> sparse.csr_array:
-        if matrix.format == "csc":
-            return self._csr(sparse.csc_array(matrix).T).T.tocsr()
-        matrix = matrix.tocsr()
-        offsets = checked_offsets(self.name, matrix.indptr, matrix.shape[0], len(matrix.data))
-        rows = checked_csr(self.name, matrix.data, matrix.indices, offsets, matrix.shape[1])
-        return rows if rows.has_canonical_format else canonical(rows.copy())
+def copy_of(adata: AnnData) -> AnnData:
+    """A copy. anndata has none for arrays that are open in a file, so those are read."""
+    try:
+        return adata.to_memory(copy=True) if adata.isbacked else adata.copy()
+    except NotImplementedError:
+        return adata.to_memory(copy=True)
+
+
+def _is_lazy(frame: Any) -> bool:
+    from anndata.experimental.backed import Dataset2D
+
+    return isinstance(frame, Dataset2D)
+
+
+def _index(frame: Any) -> Array:
+    return as_text(np.asarray(frame.true_index if _is_lazy(frame) else frame.index))
+
+
+def _column(frame: Any, name: str) -> Array | Categories:
+    import pandas as pd
+
+    series = (frame[[name]].to_memory() if _is_lazy(frame) else frame)[name]
+    if pd.api.types.is_numeric_dtype(series.dtype):
+        if series.hasnans:
+            return series.to_numpy(np.float64, na_value=np.nan)
+        return series.to_numpy(getattr(series.dtype, "numpy_dtype", None))
+    labels = pd.Categorical(series)
+    return Categories(np.array(labels.codes), as_text(np.asarray(labels.categories, dtype=object)))
+
+
+def _plain(value: Any) -> Any:
+    """A value from uns as an h5ad file gives it: computed, and with text as str objects."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    value = value.compute() if hasattr(value, "numblocks") else value
+    return value.astype(object) if isinstance(value, np.ndarray) and value.dtype.kind in "TU" else value
+
+
+def _for_pandas(value: Any) -> Any:
+    import pandas as pd
+
+    return pd.Categorical.from_codes(value.codes, value.levels) if isinstance(value, Categories) else value
 
 
 def _collected(stream: LayerStream, shape: tuple[int, int]) -> dict[str, Array]:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from wsvd_cli.engine.source import Array, RowSource, block_spans
+from wsvd_cli.engine.source import Array, RowSource
 from wsvd_cli.io.dataset import Axis, Categories, Dataset, Orientation, Slot
-from wsvd_cli.io.stores import elements
-from wsvd_cli.io.stores.store import open_for_writing
+from wsvd_cli.io.elements.encoding import mark, require_dict, write_element, write_frame, write_rows
+from wsvd_cli.io.elements.layout import as_text
+from wsvd_cli.io.elements.store import open_for_writing
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Frame:
     @classmethod
     def numbered(cls, length: int) -> Frame:
         """Names that count from 0, as anndata's do."""
-        return cls(elements.as_text(np.arange(length)))
+        return cls(as_text(np.arange(length)))
 
     def take(self, rows: Array) -> Frame:
         columns: dict[str, Array | Categories] = {
@@ -78,22 +79,13 @@ class ParsedDataset(Dataset):
 
     def save(self, path: Path) -> None:
         with open_for_writing(path) as file:
-            elements.mark(file, "anndata")
-            elements.write_frame(file, "obs", self.cells.names, self.cells.columns)
-            elements.write_frame(file, "var", self.genes.names, self.genes.columns)
-            elements.write_element(file, "uns", self.uns)
-            _write_matrix(file, "X", self.values)
+            mark(file, "anndata")
+            write_frame(file, "obs", self.cells.names, self.cells.columns)
+            write_frame(file, "var", self.genes.names, self.genes.columns)
+            write_element(file, "uns", self.uns)
+            write_rows(file, "X", self.values)
             for name, layer in self.layers.items():
-                _write_matrix(elements.require_dict(file, "layers"), name, layer)
+                write_rows(require_dict(file, "layers"), name, layer)
 
     def _frame(self, axis: Axis) -> Frame:
         return self.cells if axis == "obs" else self.genes
-
-
-def _write_matrix(parent: Any, name: str, source: RowSource) -> None:
-    first = source.read(0, 1)
-    if isinstance(first, np.ndarray):  # a dense table, which is so only in memory
-        elements.write_element(parent, name, source.read(0, source.shape[0]))
-        return
-    blocks: Any = (source.read(*span) for span in block_spans(source))
-    elements.write_csr(parent, name, blocks, source.shape[1], first.dtype, source.stored)

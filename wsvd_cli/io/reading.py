@@ -10,11 +10,11 @@ import h5py
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log
 from wsvd_cli.io.dataset import Dataset
+from wsvd_cli.io.elements.store import Store
 from wsvd_cli.io.failures import reading
 from wsvd_cli.io.ledger import note_read
 from wsvd_cli.io.options import ReadOptions
 from wsvd_cli.io.stores.anndata_file import open_anndata
-from wsvd_cli.io.stores.store import Store
 from wsvd_cli.io.stores.tenx import matrix_groups, read_tenx
 from wsvd_cli.io.text.files import plain_name
 from wsvd_cli.io.text.mtx.finding import find_matrix, is_matrix_file
@@ -47,7 +47,7 @@ def open_dataset(
     workspace = Workspace(memory, scratch, threads)
     with workspace.cleanup:
         with reading(path):
-            dataset = _open(path, options, workspace)
+            dataset = open_in(path, options, workspace)
         n_cells, n_genes = dataset.shape
         log.info(
             f"Read {n_cells:,} cells × {n_genes:,} genes from {dataset.name} (cells in {dataset.cells_in})."
@@ -63,7 +63,8 @@ def is_h5ad(path: Path) -> bool:
         return "obs" in store.root and "mod" not in store.root
 
 
-def _open(path: Path, options: ReadOptions, workspace: Workspace) -> Dataset:
+def open_in(path: Path, options: ReadOptions, workspace: Workspace) -> Dataset:
+    """Open `path` for as long as the workspace lasts."""
     path.stat()
     name = plain_name(path)
     if not path.is_dir():

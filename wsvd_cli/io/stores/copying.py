@@ -9,10 +9,11 @@ import h5py
 import numpy as np
 
 from wsvd_cli.engine.source import Array
+from wsvd_cli.io.elements.encoding import fill
+from wsvd_cli.io.elements.layout import encoding, is_group
+from wsvd_cli.io.elements.store import Store, open_for_writing
 from wsvd_cli.io.failures import reading
 from wsvd_cli.io.ledger import note_read
-from wsvd_cli.io.stores import elements
-from wsvd_cli.io.stores.store import Store, open_for_writing
 
 
 def copy_store(store: Store, path: Path) -> None:
@@ -25,17 +26,6 @@ def copy_store(store: Store, path: Path) -> None:
     else:
         with open_for_writing(path) as file:
             _copy_zarr_group(store.root, file, store.name)
-
-
-def make_strings_plain(file: h5py.File) -> None:
-    """Re-encode the nullable strings that pandas 3 brings, which anndata 0.12 cannot rewrite nor R read."""
-    paths: list[str] = []
-    file.visit(paths.append)
-    for path in [path for path in paths if elements.encoding(file[path]) == "nullable-string-array"]:
-        if not file[path]["mask"][...].any():
-            elements.write_element(file, path, file[path]["values"][...])
-        elif file[path]["values"].ndim == 1:
-            elements.write_element(file, path, elements.read_column(file, path))
 
 
 def _detach(original: h5py.Group, copy: h5py.Group, seen: set[Any]) -> None:
@@ -71,13 +61,10 @@ def _copy_zarr_group(source: Any, target: h5py.Group, store_name: str) -> None:
     with reading(store_name):
         members = dict(sorted(source.members()))  # they arrive in any order
     for name, node in members.items():
-        if elements.is_group(node):
+        if is_group(node):
             _copy_zarr_group(node, target.create_group(name), store_name)
         else:
             _copy_array(node, target, name, store_name)
-    for name, node in members.items():
-        if isinstance(levels := node.attrs.get("categories"), str) and levels in target:  # anndata 0.7
-            target[name].attrs["categories"] = target[levels].ref
 
 
 def _copy_array(source: Any, parent: h5py.Group, name: str, store_name: str) -> None:
@@ -85,11 +72,11 @@ def _copy_array(source: Any, parent: h5py.Group, name: str, store_name: str) -> 
         with reading(store_name):
             return np.asarray(source[piece]).astype(target.dtype, copy=False)
 
-    if elements.encoding(source) == "null":
+    if encoding(source) == "null":
         target = parent.create_dataset(name, data=h5py.Empty("f"))
     else:
         target = parent.create_dataset(name, source.shape, _hdf5_type(source.dtype))
-        elements.fill(target, values_at)
+        fill(target, values_at)
     _copy_attributes(source, target)
 
 

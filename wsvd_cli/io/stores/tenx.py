@@ -10,11 +10,12 @@ from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log
 from wsvd_cli.io.checks import check_shape, damaged
 from wsvd_cli.io.dataset import Categories
+from wsvd_cli.io.elements.layout import as_text, is_group
+from wsvd_cli.io.elements.rows import stored_sparse
+from wsvd_cli.io.elements.store import Store
 from wsvd_cli.io.failures import listed
 from wsvd_cli.io.parsed import Frame, ParsedDataset
-from wsvd_cli.io.sources import select_columns, stored_sparse
-from wsvd_cli.io.stores.elements import as_text, is_group
-from wsvd_cli.io.stores.store import Store
+from wsvd_cli.io.sources import select_columns
 from wsvd_cli.io.workspace import Workspace
 
 _SCANPY_NAMES = {"id": "gene_ids", "genes": "gene_ids", "feature_type": "feature_types"}

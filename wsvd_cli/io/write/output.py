@@ -11,10 +11,10 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.io.dataset import Annotations, Dataset, LayerStream
+from wsvd_cli.io.elements.editing import make_plain, replacing
+from wsvd_cli.io.elements.encoding import mark, write_element
+from wsvd_cli.io.elements.store import open_for_writing
 from wsvd_cli.io.ledger import same_file
-from wsvd_cli.io.stores import elements
-from wsvd_cli.io.stores.copying import make_strings_plain
-from wsvd_cli.io.stores.store import open_for_writing
 from wsvd_cli.io.write.atomic import atomic
 from wsvd_cli.io.write.export import write_csv
 from wsvd_cli.io.write.replacing import keeping_values
@@ -27,11 +27,12 @@ def write_h5ad(dataset: Dataset, annotations: Annotations, path: Path) -> None:
     with atomic(path) as temporary:
         dataset.save(temporary)
         with open_for_writing(temporary, existing=True) as file:
-            make_strings_plain(file)
-            for (group, key), value in annotations.values.items():
-                _set(elements.require_dict(file, group), key, value, is_frame=group in ("obs", "var"))
+            for name in dict.fromkeys(group for group, _ in annotations.values):
+                values = {key: value for (group, key), value in annotations.values.items() if group == name}
+                _write_values(file, name, values)
             if annotations.layers:
-                _write_layers(elements.require_dict(file, "layers"), annotations.layers, dataset.shape)
+                _write_layers(file, annotations.layers, dataset.shape)
+            make_plain(file)
 
 
 def write_table(dataset: Dataset, chunks: Iterable[Array], path: Path, genes: Array | None = None) -> None:
@@ -53,26 +54,18 @@ def sd_path(path: Path) -> Path:
     return path.with_name(f"{path.name.removesuffix(endings)}_sd{endings}")
 
 
-def _set(group: h5py.Group, key: str, value: Any, is_frame: bool) -> None:
-    if value is not None:
-        elements.write_element(group, key, value)
-    elif key in group:
-        del group[key]
-    if is_frame:
-        names = dict.fromkeys([*elements.attribute(group, "column-order"), key])
-        elements.set_column_order(group, [name for name in names if name != key or value is not None])
+def _write_values(file: h5py.File, name: str, values: dict[str, Any]) -> None:
+    with replacing(file, name, values) as group:
+        for key, value in values.items():
+            if value is not None:
+                write_element(group, key, value)
 
 
-def _write_layers(group: h5py.Group, stream: LayerStream, shape: tuple[int, int]) -> None:
-    for name in stream.names:
-        if name in group:
-            del group[name]  # all of them first, so that the new layers can take their space
-    stream.pour(
-        {
-            name: elements.mark(group.create_dataset(name, shape, stream.dtype), "array")
-            for name in stream.names
-        }
-    )
+def _write_layers(file: h5py.File, stream: LayerStream, shape: tuple[int, int]) -> None:
+    with replacing(file, "layers", stream.names) as group:
+        stream.pour(
+            {name: mark(group.create_dataset(name, shape, stream.dtype), "array") for name in stream.names}
+        )
 
 
 def _transposed(chunks: Iterable[Array], shape: tuple[int, int], folder: Path) -> Iterator[Array]:

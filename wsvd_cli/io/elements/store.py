@@ -83,8 +83,13 @@ class Store:
 
 
 def _open_root(path: Path) -> Any:
-    if not path.is_dir():
-        return h5py.File(path, locking=False)  # network disks may have no locks
-    import zarr
+    if path.is_dir():
+        import zarr
 
-    return zarr.open_group(path, mode="r", use_consolidated=False)  # a summary that may be out of date
+        return zarr.open_group(path, mode="r", use_consolidated=False)  # a summary that may be out of date
+    try:
+        return h5py.File(path, locking=False)  # network disks may have no locks
+    except OSError as error:
+        if "locking" not in str(error):
+            raise
+        return h5py.File(path)  # this process has it open already, with locks, and HDF5 allows no mix

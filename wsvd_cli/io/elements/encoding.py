@@ -1,7 +1,4 @@
-"""AnnData's on-disk encodings, read from h5py or zarr and written through h5py, without importing anndata.
-
-Only the plain encodings are written: those that every anndata since 0.8, and the R packages, can read.
-"""
+"""Writing AnnData's plain encodings, which every anndata since 0.8 and the R packages can read."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -11,88 +8,24 @@ import h5py
 import numpy as np
 from scipy import sparse
 
-from wsvd_cli.engine.source import Array
+from wsvd_cli.engine.source import Array, RowSource, block_spans
 from wsvd_cli.io.dataset import Categories
+from wsvd_cli.io.elements.layout import VERSIONS, as_text
 
-_VERSIONS = dict.fromkeys(("anndata", "dict", "csr_matrix"), "0.1.0")
 _SPARSE_CHUNK = 2**18
 _PIECE = 2**25  # bytes
 _STRING_PIECE = 2**15  # bytes of pointers
-
-
-def is_group(node: Any) -> bool:
-    return hasattr(node, "keys")
-
-
-def attribute(node: Any, name: str) -> list[str]:
-    """A text attribute as a list, since writers disagree on scalars and on bytes."""
-    return as_text(np.atleast_1d(node.attrs.get(name, []))).tolist()
-
-
-def encoding(node: Any) -> str:
-    return "".join(attribute(node, "encoding-type"))
-
-
-def as_text(values: Array) -> Array:
-    """Any one-dimensional array as an array of str objects."""
-    items = [
-        item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in values.tolist()
-    ]
-    return np.array(items, dtype=object)
-
-
-def index_name(frame: Any) -> str:
-    return "".join(attribute(frame, "_index")) or "_index"
-
-
-def read_index(frame: Any) -> Array:
-    """The row names of a data frame."""
-    node = frame[index_name(frame)]
-    if not is_group(node) and "categories" not in node.attrs:
-        return as_text(node[...])
-    index = read_column(frame, index_name(frame))
-    return index.text() if isinstance(index, Categories) else as_text(index)
-
-
-def read_column(frame: Any, name: str) -> Array | Categories:
-    """A column of a data frame: numbers and booleans as an array, all else as categories."""
-    node = frame[name]
-    if encoding(node) == "categorical":
-        return _categories(node["codes"][...], read_element(node["categories"]))
-    if "categories" in node.attrs:  # anndata 0.7: a reference in HDF5, a path in zarr
-        return _categories(node[...], frame[node.attrs["categories"]][...])
-    values, missing = (node["values"][...], node["mask"][...]) if is_group(node) else (node[...], np.False_)
-    if values.dtype.kind in "biuf":
-        return np.where(missing, np.nan, values) if missing.any() else values
-    if not missing.any():
-        return Categories.of(as_text(values))
-    present = Categories.of(as_text(values[missing == 0]))
-    codes = np.full(len(values), -1, np.int32)
-    codes[missing == 0] = present.codes
-    return Categories(codes, present.levels)
-
-
-def read_element(node: Any) -> Any:
-    """An array, number or string, or a group as a dict of such."""
-    if encoding(node) == "null":
-        return None
-    if encoding(node).startswith("nullable-"):
-        return read_element(node["values"])
-    if encoding(node) == "dataframe":
-        return {name: read_column(node, name) for name in attribute(node, "column-order")}
-    if is_group(node):
-        return {name: read_element(node[name]) for name in node}
-    values = np.asarray(node[...])
-    if values.dtype.kind in "OSUT":
-        values = as_text(values.ravel()).reshape(values.shape)
-    return values if values.ndim else values.item()
 
 
 def write_element(parent: h5py.Group, name: str, value: Any) -> None:
     """Write a dict, Categories, CSR matrix, array, number or string, in place of whatever has that name."""
     if name in parent:
         del parent[name]
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and any("/" in str(key) for key in value):  # HDF5 would nest it
+        from anndata.io import write_elem
+
+        write_elem(parent, name, dict(value), compat="0.14")
+    elif isinstance(value, Mapping):
         group = mark(parent.create_group(name), "dict")
         for key, item in value.items():
             if item is not None:  # older readers fail on a null
@@ -128,7 +61,8 @@ def fill(target: h5py.Dataset, values_at: Callable[[Any], Any]) -> None:
 
 
 def write_frame(parent: h5py.Group, name: str, index: Array, columns: Mapping[str, Any]) -> None:
-    """Write a new data frame."""
+    """Write a new data frame. A slash in a column's name, which HDF5 takes for a path, becomes "_"."""
+    columns = {key.replace("/", "_"): values for key, values in columns.items()}
     frame = mark(parent.create_group(name), "dataframe")
     frame.attrs["_index"] = "_index"
     for key, values in {"_index": index, **columns}.items():
@@ -140,8 +74,19 @@ def set_column_order(frame: h5py.Group, names: list[str]) -> None:
     frame.attrs["column-order"] = np.array(names, dtype=h5py.string_dtype())
 
 
+def write_rows(parent: h5py.Group, name: str, source: RowSource) -> None:
+    """Write a matrix a few rows at a time, dense or sparse as it comes."""
+    first = source.read(0, 1)
+    if isinstance(first, np.ndarray):
+        node = mark(parent.create_dataset(name, source.shape, first.dtype), "array")
+        fill(node, lambda rows: source.read(*rows.indices(source.shape[0])[:2]))
+    else:
+        blocks = (source.read(*span) for span in block_spans(source))
+        write_csr(parent, name, blocks, source.shape[1], first.dtype, source.stored)
+
+
 def write_csr(
-    parent: h5py.Group, name: str, blocks: Iterable[sparse.csr_array], width: int, dtype: Any, most: int
+    parent: h5py.Group, name: str, blocks: Iterable[Any], width: int, dtype: Any, most: int
 ) -> None:
     """Write runs of rows, with at most `most` entries in all, as one matrix."""
     group = mark(parent.create_group(name), "csr_matrix")
@@ -168,11 +113,5 @@ def require_dict(parent: h5py.Group, name: str) -> h5py.Group:
 def mark(node: Any, kind: str) -> Any:
     """Label a node with its encoding."""
     node.attrs["encoding-type"] = kind
-    node.attrs["encoding-version"] = _VERSIONS.get(kind, "0.2.0")
+    node.attrs["encoding-version"] = VERSIONS[kind][0]
     return node
-
-
-def _categories(codes: Array, levels: Array) -> Categories:
-    if codes.size and not -1 <= codes.min() <= codes.max() < len(levels):
-        raise ValueError(f"a categorical column has codes outside its {len(levels)} categories")
-    return Categories(codes, as_text(levels))

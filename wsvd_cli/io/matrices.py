@@ -5,15 +5,16 @@ import numpy as np
 from wsvd_cli.engine.source import MemorySource, RowSource
 from wsvd_cli.io.assembly import Assembler, Entries, even_spans
 from wsvd_cli.io.checks import damaged, value_type
-from wsvd_cli.io.sources import StoredRows, StoredSparseRows, stored_sparse
-from wsvd_cli.io.stores.elements import attribute, encoding, is_group
-from wsvd_cli.io.stores.store import Store
+from wsvd_cli.io.elements.layout import attribute, is_group, known_encoding
+from wsvd_cli.io.elements.rows import StoredRows, StoredSparseRows, stored_sparse
+from wsvd_cli.io.elements.store import Store
 from wsvd_cli.io.workspace import Workspace
 
 
 def stored_matrix(store: Store, key: str, shape: tuple[int, int], workspace: Workspace) -> RowSource:
     """The matrix at `key`, which must have that shape; in memory if it fits there."""
     name, node = f"{store.name} ({key})", store.root[key]
+    layout = known_encoding(node) or "".join(attribute(node, "h5sparse_format"))
     claimed = node.attrs.get("shape", node.attrs.get("h5sparse_shape", ())) if is_group(node) else node.shape
     if tuple(claimed) != shape:
         found = " × ".join(f"{length:,}" for length in claimed) or "not stated"
@@ -23,7 +24,6 @@ def stored_matrix(store: Store, key: str, shape: tuple[int, int], workspace: Wor
     if not is_group(node):
         dense = StoredRows(store, key, shape, shape[0] * shape[1], value_type(name, node.dtype))
         return dense.within(workspace.memory, workspace.threads)
-    layout = encoding(node) or "".join(attribute(node, "h5sparse_format"))
     if layout.startswith("csr"):
         return stored_sparse(store, key, shape).within(workspace.memory, workspace.threads)
     if layout.startswith("csc"):

@@ -1,0 +1,1 @@
+"""Arrays and groups in HDF5 or zarr, in the encodings of AnnData."""
