@@ -1,7 +1,10 @@
 from dataclasses import dataclass
-from math import nan
+from math import inf, nan
+
+import pytest
 
 from wsvd_cli.engine.loop import MAX_RETRIES, iterate
+from wsvd_cli.errors import DataError
 
 
 @dataclass
@@ -31,10 +34,19 @@ def test_it_stops_after_two_calm_iterations_running():
 
 def test_a_fall_or_a_nan_is_tried_again_with_more_caution():
     _, trace, asked = scripted(Point(-1), Point(nan), Point(1), Point(2), max_iter=2)
-    assert (trace.objective, asked) == ([1, 2], [0, 1, 2, 0])
+    assert (trace.objective, asked, trace.rejected) == ([1, 2], [0, 1, 2, 0], 2)
     assert not trace.converged
 
 
 def test_it_stays_at_the_best_point_when_no_step_gains():
-    point, trace, _ = scripted(Point(1), *[Point(0)] * (MAX_RETRIES + 1))
+    point, trace, _ = scripted(Point(1), *[Point(1 - 1e-7)] * (MAX_RETRIES + 1))
     assert (point.objective, trace.objective, trace.converged) == (1, [1, 1], True)
+
+
+@pytest.mark.parametrize("objective", [nan, inf, -inf, -1e30])
+def test_steps_that_overflow_are_not_convergence(objective):
+    steps = [Point(objective, change=0)] * (MAX_RETRIES + 1)
+    point, trace, _ = scripted(Point(1), *steps)
+    assert (point.objective, trace.converged, trace.broke_down) == (1, False, True)
+    with pytest.raises(DataError, match="broke down at its first step"):
+        scripted(*steps)
