@@ -1,26 +1,99 @@
-import os
-import subprocess
+import importlib
 import sys
+import tempfile
+import zipfile
 
-KERNEL = """
-from constants import STEP
+import numba
+import numpy as np
+import pytest
+from numba.core import event
+
+FILES = {
+    "kernels.py": """
 from wsvd_cli.engine.jit import kernel
+from sample.far.helpers import (
+    step,
+)
 
 @kernel
 def stepped(x):
-    return x + STEP
+    return x[0] + step()
+""",
+    "far/helpers.py": """
+from wsvd_cli.engine.jit import helper
+from sample.far import constants
 
-print(stepped(1), sum(stepped.stats.cache_hits.values()))
-"""
+@helper
+def step():
+    return constants.STEP
+""",
+    "far/constants.py": "STEP = 1",
+    "far/__init__.py": "",
+    "unrelated.py": "",
+}
 
 
-def test_a_kernel_is_cached_until_a_file_beside_it_changes(tmp_path):
-    def run():
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-        return subprocess.check_output([sys.executable, "-B", tmp_path / "main.py"], env=environment).split()
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    (tmp_path / "sample" / "far").mkdir(parents=True)
+    for name, text in FILES.items():
+        (tmp_path / "sample" / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "sample"
 
-    (tmp_path / "main.py").write_text(KERNEL)
-    (tmp_path / "constants.py").write_text("STEP = 1")
-    assert [run(), run()] == [[b"2", b"0"], [b"2", b"1"]]
-    (tmp_path / "constants.py").write_text("STEP = 5")
-    assert run() == [b"6", b"0"]
+
+def run(values=(1,)):
+    """The kernel's result after a fresh import, and whether it had to be compiled."""
+    importlib.import_module("wsvd_cli.engine.cache")._source.cache_clear()
+    try:
+        with event.install_recorder("numba:compile") as compilations:
+            result = importlib.import_module("sample.kernels").stepped(np.array(values))
+    finally:
+        for name in [name for name in sys.modules if name.partition(".")[0] == "sample"]:
+            del sys.modules[name]
+    return result, bool(compilations.buffer)
+
+
+def test_a_kernel_is_kept_until_a_file_that_it_imports_changes(package):
+    assert [run(), run([0.5]), run()] == [(2, True), (1.5, True), (2, False)]
+    (package / "unrelated.py").write_text("STEP = 3")
+    assert run() == (2, False)
+    (package / "far" / "constants.py").write_text("STEP = 5")
+    assert [run(), run()] == [(6, True), (6, False)]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[: len(data) // 2],
+        lambda data: data[:1000] + b"\xff" * 100 + data[1100:],
+        lambda data: data.replace(b".nbc", b".xyz"),
+    ],
+    ids=["empty", "cut short", "overwritten", "incomplete"],
+)
+def test_a_damaged_kernel_is_compiled_again_and_replaced(package, damage):
+    run()
+    (kept,) = package.parent.rglob("*.zip")
+    kept.write_bytes(damage(kept.read_bytes()))
+    assert [run(), run()] == [(2, True), (2, False)]
+    assert zipfile.is_zipfile(kept)
+
+
+def test_a_kernel_runs_with_nowhere_to_write(package, monkeypatch):
+    (package.parent / "cache").write_text("not a folder")
+    assert [run(), run()] == [(2, True), (2, True)]
+    monkeypatch.setattr(tempfile, "tempdir", str(package / "absent"))
+    assert run() == (2, True)
+
+
+def test_each_kind_of_array_gets_its_own_version(package):
+    run()
+    stepped = importlib.import_module("sample.kernels").stepped
+    values = np.arange(4)
+    frozen = np.frombuffer(values.tobytes(), values.dtype)
+    found = [stepped(each) for each in (values, values[::-2], frozen, values.astype(np.float32) / 2 + 0.5)]
+    assert found == [1, 4, 1, 1.5]
+    run()

@@ -48,9 +48,9 @@ def test_arithmetic_matches_numpy_and_keeps_nan(dtype):
 
 
 @pytest.mark.parametrize("shape", [(0, 5), (3, 0), (3, 5), (3, COUNT), (2, 37)])
-def test_strips_hold_the_columns_and_then_zeros(shape):
+def test_panels_hold_the_columns_and_then_zeros(shape):
     matrix = np.random.default_rng(0).uniform(1, 2, shape)
-    strips = to_panels(matrix, COUNT, np.float64)
-    assert_array_equal(from_panels(strips, shape[1]), matrix)
-    assert np.count_nonzero(strips) == matrix.size
-    assert strips.size == 0 or strips.ctypes.data % CACHE_LINE == 0
+    panels = to_panels(matrix, COUNT, np.float64)
+    assert_array_equal(from_panels(panels, shape[1]), matrix)
+    assert np.count_nonzero(panels) == matrix.size
+    assert panels.size == 0 or panels.ctypes.data % CACHE_LINE == 0

@@ -1,46 +1,56 @@
 """The one way that kernels are compiled."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, TypeVar, cast
+import threading
+from collections.abc import Callable, Hashable
+from functools import cache, wraps
+from typing import Any, cast
 
 import numba
 import numba.extending
+import numpy as np
 
-from wsvd_cli.engine.cache import KernelCache
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from wsvd_cli.engine.cache import compiled
 
 COMPILED = not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
 
-_njit: Any = numba.njit  # its type stubs leave out the wrapper options
+# Enough freedom to vectorise sums, while NaN and infinity keep their meaning.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz", "arcp"}}
 
-# Enough freedom to vectorise sums, while NaN and infinity keep their meaning. Without numba's runtime,
-# a kernel cannot allocate, but it is spared counting the references to its arrays.
-_OPTIONS: dict[str, Any] = {
-    "_nrt": False,
-    "error_model": "numpy",
-    "fastmath": {"contract", "reassoc", "nsz", "arcp"},
-}
+_compiling = threading.Lock()
 
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
-    """Compile a serial function that releases the GIL, cached on disk where a folder is writable.
+    """Compile a serial function that releases the GIL, on its first call, and keep it between runs.
 
-    The cache notices edits to the kernel's own folder and to `engine`, so its helpers must be in those.
+    It is called from Python alone, with all of its arguments, by position.
     """
-    compiled = _njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # no writable folder: compile in every process
-        compiled._cache = KernelCache(function)
-    return cast(Function, compiled)
+    if not COMPILED:
+        return function
+    versions: dict[Hashable, Any] = {}
+    for_types = cache(lambda types: compiled(function, types, _OPTIONS | {"nogil": True}))
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        if (kind := _kind(arguments)) not in versions:
+            with _compiling:
+                versions[kind] = for_types(tuple(map(numba.typeof, arguments)))
+        return versions[kind](*arguments)
+
+    return cast(Function, call)
 
 
 def helper[Function: Callable[..., Any]](function: Function) -> Function:
-    """Compile a function that only kernels call."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, _njit(**options, **_OPTIONS)(function))
+    """Let kernels and other helpers call a function."""
+    return cast(Function, numba.extending.register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
     """Declare a function that writes its own LLVM code. Kernels call it without its first argument."""
     return numba.extending.intrinsic(prefer_literal=True)(function)
+
+
+def _kind(value: Any) -> Hashable:
+    """What settles a value's numba type. `numba.typeof` is too slow to run at every call."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.num
+    return type(value), *(map(_kind, value) if isinstance(value, tuple) else ())

@@ -26,7 +26,9 @@ def gemm(_: Any, transpose: Any, left: Any, right: Any, keep: Any, out: Any) -> 
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         int32, byte, real = ir.IntType(32), ir.IntType(8), ir.FloatType()
-        a, b, c = (context.make_array(signature.args[i])(context, builder, args[i]) for i in (1, 2, 4))
+        a, b, c = (
+            cgutils.create_struct_proxy(signature.args[i])(context, builder, args[i]) for i in (1, 2, 4)
+        )
 
         def by_reference(value: Any) -> Any:
             return cgutils.alloca_once_value(builder, value)

@@ -1,4 +1,4 @@
-"""Powers of two and their logarithms, for float32 `lanes`. The C library's take one number at a time."""
+"""Powers of two and their logarithms, for float32 vectors. The C library's take one number at a time."""
 
 import math
 from typing import Any

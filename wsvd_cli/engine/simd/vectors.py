@@ -14,8 +14,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from wsvd_cli.engine.jit import intrinsic
 from wsvd_cli.engine.source import Array
@@ -31,38 +30,38 @@ def aligned(*shape: int, dtype: Any = np.float32) -> Array:
 
 
 def to_panels(matrix: Array, lanes: int, dtype: Any = np.float32) -> Array:
-    """A matrix's columns, `lanes` at a time, as strips × rows × lanes. Zeros fill up the last strip."""
+    """A matrix's columns, `lanes` at a time, as panels × rows × lanes. Zeros fill up the last panel."""
     (height, width), whole = matrix.shape, matrix.shape[1] // lanes
-    strips = aligned(-(-width // lanes), height, lanes, dtype=dtype)
-    strips[:whole] = matrix[:, : whole * lanes].reshape(height, whole, lanes).swapaxes(0, 1)
-    strips[whole:, :, : width % lanes] = matrix[:, whole * lanes :]
-    return strips
+    panels = aligned(-(-width // lanes), height, lanes, dtype=dtype)
+    panels[:whole] = matrix[:, : whole * lanes].reshape(height, whole, lanes).swapaxes(0, 1)
+    panels[whole:, :, : width % lanes] = matrix[:, whole * lanes :]
+    return panels
 
 
-def from_panels(strips: Array, width: int) -> Array:
+def from_panels(panels: Array, width: int) -> Array:
     """The reverse of `to_panels`."""
-    count, height, lanes = strips.shape
-    return strips.swapaxes(0, 1).reshape(height, count * lanes)[:, :width]
+    count, height, lanes = panels.shape
+    return panels.swapaxes(0, 1).reshape(height, count * lanes)[:, :width]
 
 
-class Lanes(types.Type):
+class Vector(types.Type):
     """The numba type of a vector."""
 
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
-        super().__init__(f"Lanes({dtype}, {count})")
+        super().__init__(f"Vector({dtype}, {count})")
 
 
-@register_model(Lanes)
+@register_model(Vector)
 class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Lanes) -> None:
+    def __init__(self, manager: Any, kind: Vector) -> None:
         super().__init__(manager, kind, ir.VectorType(manager[kind.dtype].get_value_type(), kind.count))
 
 
 @intrinsic
 def load(_: Any, array: Any, at: Any, count: Any) -> Any:
     """`count` values from position `at`. `count` must be a constant, and a power of two."""
-    kind = Lanes(array.dtype, count.literal_value)
+    kind = Vector(array.dtype, count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, signature, args, kind), align=4)
@@ -78,7 +77,7 @@ def store(_: Any, array: Any, at: Any, values: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args, values), align=4)
         return context.get_dummy_value()
 
-    return types.void(array, types.intp, Lanes(array.dtype, values.count)), generate
+    return types.void(array, types.intp, Vector(array.dtype, values.count)), generate
 
 
 @intrinsic
@@ -98,7 +97,7 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
 @intrinsic
 def zeros(_: Any, array: Any, count: Any) -> Any:
     """`count` zeros of the array's dtype."""
-    kind = Lanes(array.dtype, count.literal_value)
+    kind = Vector(array.dtype, count.literal_value)
     return kind(array, count), lambda context, *_: context.get_value_type(kind)(None)
 
 
@@ -135,14 +134,14 @@ def inverse_root(_: Any, values: Any, least: Any) -> Any:
 @intrinsic
 def recast(_: Any, values: Any, dtype: Any) -> Any:
     """The same bits, read as another dtype of the same size."""
-    kind = Lanes(dtype.dtype, values.count)
+    kind = Vector(dtype.dtype, values.count)
     return kind(values, dtype), _conversion(ir.IRBuilder.bitcast)
 
 
 @intrinsic
 def as_float(_: Any, whole: Any) -> Any:
     """Whole numbers as float32."""
-    return Lanes(types.float32, whole.count)(whole), _conversion(ir.IRBuilder.sitofp)
+    return Vector(types.float32, whole.count)(whole), _conversion(ir.IRBuilder.sitofp)
 
 
 def _conversion(convert: Callable[..., Any]) -> Callable[..., Any]:
@@ -152,11 +151,11 @@ def _conversion(convert: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, kind: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    data = cgutils.create_struct_proxy(signature.args[0])(context, builder, args[0]).data
     return builder.bitcast(builder.gep(data, [args[1]]), context.get_value_type(kind).as_pointer())
 
 
-def _in_every_lane(builder: Any, value: Any, kind: Lanes) -> Any:
+def _in_every_lane(builder: Any, value: Any, kind: Vector) -> Any:
     if isinstance(value.type, ir.FloatType):
         value = _hidden(builder, value)
     vector = ir.VectorType(value.type, kind.count)(ir.Undefined)
@@ -175,13 +174,12 @@ def _hidden(builder: Any, value: Any) -> Any:
 def _define(functions: list[Any], operation: Callable[..., Any]) -> None:
     """Teach numba a function of two vectors, or of a vector and a number."""
 
-    class Typing(AbstractTemplate):
-        def generic(self, args: Any, _: Any) -> Any:
-            kinds = {kind for kind in args if isinstance(kind, Lanes)}
-            if len(args) != 2 or len(kinds) != 1:
-                return None
-            (kind,) = kinds
-            return kind(*(kind if given == kind else kind.dtype for given in args))
+    def typer(left: Any, right: Any) -> Any:
+        kinds = {kind for kind in (left, right) if isinstance(kind, Vector)}
+        if len(kinds) != 1:
+            return None
+        (kind,) = kinds
+        return kind(*(kind if given == kind else kind.dtype for given in (left, right)))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind, pairs = signature.return_type, zip(signature.args, args, strict=True)
@@ -189,8 +187,8 @@ def _define(functions: list[Any], operation: Callable[..., Any]) -> None:
         return operation(builder, *vectors)
 
     for function in functions:
-        infer_global(function)(Typing)
-        for pair in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+        type_callable(function)(lambda _: typer)
+        for pair in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
             lower_builtin(function, *pair)(generate)
 
 
