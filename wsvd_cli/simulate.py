@@ -20,7 +20,7 @@ import pandas as pd
 from scipy import optimize, sparse
 
 from wsvd_cli.engine.jit import helper, kernel
-from wsvd_cli.engine.resources import open_runner
+from wsvd_cli.engine.runners import open_runner
 from wsvd_cli.engine.source import Array
 
 _BLOCK_CELLS = 2048

@@ -9,9 +9,8 @@ import pytest
 pytest.importorskip("distributed")
 
 from tests.engine.block_functions import NpyRows, as_given, climb, describe, die_once, fail
-from wsvd_cli.engine.dask import cluster, shard
-from wsvd_cli.engine.dask import workers as crew
-from wsvd_cli.engine.resources import open_runner
+from wsvd_cli.engine.dask import cluster, shard, workers
+from wsvd_cli.engine.runners import open_runner
 from wsvd_cli.engine.source import MemorySource
 from wsvd_cli.errors import BudgetError, DataError, EntryError, UsageError, WsvdError
 
@@ -95,9 +94,33 @@ def test_a_stream_resumes_where_its_worker_was_killed(own_client, source):
     assert firsts == [MATRIX[start, 0] for start, _ in blocks.spans]
 
 
+def test_a_worker_can_be_retired_during_a_job(own_client, runner, source):
+    def retire_a_worker(step):
+        if step == 4:
+            address = min(own_client.nthreads())
+            assert list(own_client.sync(retire, address, callback_timeout=60)) == [address]
+
+    async def retire(address):
+        return await own_client.retire_workers([address])
+
+    with open_runner(scheduler=own_client) as remote:
+        np.testing.assert_equal(climb(remote, source, retire_a_worker), climb(runner, source))
+    assert len(own_client.nthreads()) == 1
+
+
+def test_a_shard_outlives_the_spilling_of_its_anchor(client, runner, source, caplog):
+    def spill(dask_worker):
+        while dask_worker.data.fast:
+            dask_worker.data.evict()
+
+    with open_runner(scheduler=client) as remote:
+        np.testing.assert_equal(climb(remote, source, lambda _: client.run(spill)), climb(runner, source))
+    assert "Lost" not in caplog.text
+
+
 def test_the_survivor_takes_over_and_no_worker_at_all_is_an_error(own_client, runner, source, monkeypatch):
-    monkeypatch.setattr(crew, "_GRACE", 0.1)
-    monkeypatch.setattr(crew, "PATIENCE", 0.5)
+    monkeypatch.setattr(workers, "_GRACE", 0.1)
+    monkeypatch.setattr(workers, "PATIENCE", 0.5)
 
     def lose_a_worker(step):
         if step == 4:

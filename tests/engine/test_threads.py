@@ -22,7 +22,8 @@ SOURCE = MemorySource(np.random.default_rng(0).normal(size=(5000, 20)).astype(np
 HUNGRY_JOB = """
 import json, pathlib, sys
 import numpy as np
-from wsvd_cli.engine.resources import open_runner, peak_memory
+from wsvd_cli.engine.resources import peak_memory
+from wsvd_cli.engine.runners import open_runner
 from wsvd_cli.engine.source import MemorySource
 
 def work(data, state, shared):

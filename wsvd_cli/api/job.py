@@ -7,7 +7,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 
-from wsvd_cli.engine.resources import MATRIX_SHARE, memory_limit, open_runner, thread_limit
+from wsvd_cli.engine.resources import MATRIX_SHARE, memory_limit, thread_limit
+from wsvd_cli.engine.runners import open_runner
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import EntryError, UsageError
 from wsvd_cli.events import note, stage

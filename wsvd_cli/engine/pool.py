@@ -1,32 +1,17 @@
-"""`map` on threads. Unlike `Executor.map`, it takes up only a few items ahead of its caller."""
+"""`map` on threads, with only a few items taken up ahead of the caller."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from concurrent.futures import Executor, ThreadPoolExecutor
 
 
 def in_order[Item, Result](
     pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], window: int
 ) -> Iterator[Result]:
-    """Keep `window` items in flight. With only one, the caller's own thread does the work."""
-    if window == 1:
-        yield from map(function, items)
-        return
-    running: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            running.append(pool.submit(function, item))
-            if len(running) >= window:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        for future in running:
-            future.cancel()
+    """Keep `window` items in flight. With only one, the caller's own thread does the work.
+
+    As a generator, this keeps `pool` alive; `Executor.map` would end early without it.
+    """
+    yield from map(function, items) if window == 1 else pool.map(function, items, buffersize=window - 1)
 
 
 def threaded[Item, Result](

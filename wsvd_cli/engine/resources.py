@@ -1,49 +1,20 @@
-"""The cores and memory that this process may really use, and the runner that keeps within them."""
+"""The cores and memory that this process may really use."""
 
 import math
 import os
 import re
-import resource
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
-from importlib.util import find_spec
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import psutil
-
-from wsvd_cli.errors import UsageError
-
-if TYPE_CHECKING:
-    from distributed import Client
-
-    from wsvd_cli.engine.sweep import Runner
 
 MATRIX_SHARE = 0.25  # of a budget: an input matrix no larger is held in memory, and the models get the rest
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _SHARE_OF_RAM = 0.8  # the rest is for the system and other programs
-
-
-def open_runner(
-    threads: int | None = None,
-    memory: int | None = None,
-    scheduler: str | Client | None = None,
-    scratch: Path | None = None,
-) -> AbstractContextManager[Runner]:
-    """Threads in this process, or a Dask cluster's workers. Limits left out are found from the system."""
-    from wsvd_cli.engine.threads import ThreadRunner
-
-    local = ThreadRunner(threads or thread_limit(), memory or memory_limit(), scratch)
-    if scheduler is None:
-        return local
-    if find_spec("distributed") is None:
-        raise UsageError("--scheduler needs Dask. Install it with: pip install 'dask[distributed]'")
-    from wsvd_cli.engine.dask.cluster import open_cluster
-
-    return open_cluster(scheduler, local)
 
 
 def memory_limit() -> int:
@@ -60,7 +31,7 @@ def memory_limit() -> int:
 
 def thread_limit() -> int:
     """The least of the CPU affinity, the cgroup quotas, SLURM's CPUs a task and OMP_NUM_THREADS."""
-    limits = [len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1]
+    limits = [os.process_cpu_count() or 1]
     limits += filter(None, map(_variable, ("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK")))
     for folder in _cgroup_folders("cpu"):
         match _numbers_in(folder / "cpu.max", folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"):
@@ -73,6 +44,10 @@ def peak_memory() -> int:
     """The most bytes that this process has had resident."""
     if sys.platform == "linux":  # where getrusage starts from the peak of the parent process
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 

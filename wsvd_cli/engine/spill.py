@@ -45,7 +45,7 @@ class SpillFile:
         if self._file is None:
             self._file = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-        offset, done = self._file.tell(), 0
+        offset, done = self._file.seek(0, os.SEEK_END), 0
         while done < len(data):
             done += self._file.write(data[done:])
         return offset, done
@@ -55,8 +55,15 @@ class SpillFile:
         return pickle.loads(outline, buffers=buffers)
 
     def _read(self, offset: int, size: int) -> Array:
-        assert self._file is not None
         data, done = np.empty(size, np.uint8), 0
         while done < size:
-            done += os.preadv(self._file.fileno(), [data[done:].data], offset + done)
+            done += self._read_into(data[done:].data, offset + done)
         return data
+
+    def _read_into(self, buffer: memoryview, offset: int) -> int:
+        assert self._file is not None
+        if preadv := getattr(os, "preadv", None):  # threads need not take turns; Windows has none
+            return preadv(self._file.fileno(), [buffer], offset)
+        with self._lock:
+            self._file.seek(offset)
+            return os.readinto(self._file.fileno(), buffer)

@@ -26,21 +26,22 @@ _MARGIN = 150 * 10**6  # for compiling kernels, late imports and the allocator's
 _BYTES_PER_ENTRY = 20  # while a block is read and prepared: as stored, converted, and rearranged
 
 # glibc keeps freed memory for the thread that freed it, until asked to hand it back.
-_release_freed_memory = partial(getattr(ctypes.CDLL(None), "malloc_trim", int), 0)
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+_release_freed_memory = partial(getattr(_LIBC, "malloc_trim", int), 0)
 
 
 class _Kept:
     """A prepared block, in memory until it is spilled. Calling it gives its data."""
 
-    def __init__(self, data: Any, spool: SpillFile) -> None:
+    def __init__(self, data: Any, spill_file: SpillFile) -> None:
         self._fetch: Callable[[], Any] = lambda: data
-        self._spool = spool
+        self._spill_file = spill_file
 
     def __call__(self) -> Any:
         return self._fetch()
 
     def spill(self) -> None:
-        self._fetch = self._spool.put(self._fetch())
+        self._fetch = self._spill_file.put(self._fetch())
 
 
 class ThreadRunner(Runner):
@@ -94,13 +95,13 @@ class ThreadRunner(Runner):
         prepare: Callable[..., Any],
         keep: bool,
     ) -> list[Callable[[], Any]]:
-        spool = SpillFile(self.scratch)
+        spill_file = SpillFile(self.scratch)
 
         def build(span: tuple[int, int]) -> Any:
             return prepare(*(source.read(*span) for source in sources))
 
         def store(span: tuple[int, int]) -> _Kept:
-            block = _Kept(build(span), spool)
+            block = _Kept(build(span), spill_file)
             if self._spare(self._held) < self._working_bytes(self._window):
                 block.spill()
             else:
@@ -114,7 +115,7 @@ class ThreadRunner(Runner):
         self._narrow()
         if not keep:
             return [partial(build, span) for span in spans]
-        weakref.finalize(spool, _release_freed_memory)  # it goes with the last of the blocks
+        weakref.finalize(spill_file, _release_freed_memory)  # it goes with the last of the blocks
         return list(self.map(store, spans))
 
     def _run(self, blocks: Blocks, work: Work, shared: Any, state: State) -> Iterator[tuple[Any, Sums]]:

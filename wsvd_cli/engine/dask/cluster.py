@@ -43,14 +43,16 @@ def open_cluster(scheduler: str | Client, local: ThreadRunner) -> Iterator[Clust
         if isinstance(scheduler, str):
             stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # we word its failures ourselves
             scheduler = stack.enter_context(_connect(scheduler))
-        crew = WorkerPool(cast(Client, scheduler))
-        stack.callback(crew.dismiss)
-        callers = ThreadPoolExecutor(len(crew.seats))
+        pool = WorkerPool(cast(Client, scheduler))
+        stack.callback(pool.close)
+        callers = ThreadPoolExecutor(len(pool.placements))
         stack.callback(callers.shutdown, wait=False, cancel_futures=True)
-        log.info("Running on %d Dask workers, with %d threads in all.", len(crew.seats), sum(crew.threads))
-        runner = ClusterRunner(crew, callers, stack.enter_context(local))
+        log.info(
+            "Running on %d Dask workers, with %d threads in all.", len(pool.placements), sum(pool.threads)
+        )
+        runner = ClusterRunner(pool, callers, stack.enter_context(local))
         yield runner
-        note("cluster", worker_threads=crew.threads, bytes_by_sweep=asdict(runner.traffic))
+        note("cluster", worker_threads=pool.threads, bytes_by_sweep=asdict(runner.traffic))
 
 
 def _connect(address: str) -> Client:
@@ -137,22 +139,22 @@ def _pack(arguments: tuple[Any, ...], inputs: set[int]) -> bytes:
 class ClusterRunner(Runner):
     """Made by `open_cluster`. `local` does the gene-side work, and names the journal's folder."""
 
-    def __init__(self, crew: WorkerPool, callers: ThreadPoolExecutor, local: ThreadRunner) -> None:
+    def __init__(self, pool: WorkerPool, callers: ThreadPoolExecutor, local: ThreadRunner) -> None:
         self.traffic = Traffic()
-        self._crew, self._callers, self._local = crew, callers, local
-        self._shards = range(len(crew.seats))
+        self._pool, self._callers, self._local = pool, callers, local
+        self._shards = range(len(pool.placements))
         self._live: weakref.WeakValueDictionary[int, _Value] = weakref.WeakValueDictionary()
         self._numbers = itertools.count()
         self._journal: list[_Step] = []
-        self._spool = SpillFile(local.scratch)
-        self._sent, self._received = np.zeros((2, len(crew.seats)), np.int64)
+        self._spill_file = SpillFile(local.scratch)
+        self._sent, self._received = np.zeros((2, len(pool.placements)), np.int64)
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         return self._local.map(function, items)
 
     def require(self, held: int, per_thread: int = 0) -> None:
         self._local.require(0, per_thread)
-        shares = [(threads / sum(self._crew.threads),) for threads in self._crew.threads]
+        shares = [(threads / sum(self._pool.threads),) for threads in self._pool.threads]
         # Kept live, so that it is repeated on a worker that takes over.
         self._reservation, _ = self._step("reserve", (held, per_thread), shares)
 
@@ -199,7 +201,7 @@ class ClusterRunner(Runner):
 
     def _deal(self, per_block: list[Any]) -> list[list[Any]]:
         """Share out one item a block, in runs whose lengths follow the workers' threads."""
-        threads = self._crew.threads
+        threads = self._pool.threads
         ends = (
             round(len(per_block) * end / sum(threads)) for end in itertools.accumulate(threads, initial=0)
         )
@@ -213,7 +215,7 @@ class ClusterRunner(Runner):
         packed = _pack(common, inputs)
         messages = [Message(method, packed, _pack(arguments, inputs), number) for arguments in own]
         calls = [self._callers.submit(self._call, *pair) for pair in enumerate(messages)]
-        put = self._spool.put
+        put = self._spill_file.put
         step = _Step(method, number, inputs, put(packed), [put(message.own) for message in messages])
         for call in calls:
             call.exception()  # so that no shard is still at work when another's error is raised
@@ -233,9 +235,11 @@ class ClusterRunner(Runner):
                     self._rebuild(shard)
                 return self._send(shard, message, set(self._live))
             except WorkerLost:
-                if self._crew.dismissed:  # the job was interrupted
+                if self._pool.closed:  # the job was interrupted
                     raise
-                log.warning("Lost the Dask worker at %s; redoing its share.", self._crew.seats[shard].address)
+                log.warning(
+                    "Lost the Dask worker at %s; redoing its share.", self._pool.placements[shard].address
+                )
         raise WsvdError(
             f"Dask workers were lost {_MOST_LOSSES + 1} times running on the same cells. Their logs give the "
             "cause; if it is memory, raise their --memory-limit or add workers."
@@ -243,7 +247,7 @@ class ClusterRunner(Runner):
 
     def _rebuild(self, shard: int) -> None:
         """Repeat, on another worker, the steps behind the live values, holding only what is still needed."""
-        self._crew.replace(shard)
+        self._pool.replace(shard)
         needed, plan = set(self._live), []
         for step in reversed(self._journal):
             if step.number in needed:
@@ -253,7 +257,7 @@ class ClusterRunner(Runner):
             self._send(shard, Message(step.method, step.common(), step.own[shard](), step.number), keep)
 
     def _send(self, shard: int, message: Message, keep: set[int]) -> Any:
-        reply = self._crew.call(shard, message, keep)
+        reply = self._pool.call(shard, message, keep)
         self._sent[shard] += len(message.common) + len(message.own)
         self._received[shard] += len(reply)
         result, error = pickle.loads(reply)

@@ -4,12 +4,13 @@ import asyncio
 import io
 import pickle
 import threading
+import time
 import traceback
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from distributed import get_worker
 
@@ -38,11 +39,9 @@ class Message:
 class Shard(ThreadRunner):
     """Each method that a Message can call returns a value to hold and a value to send back."""
 
-    def __init__(self) -> None:
-        worker = get_worker()
-        limit = worker.memory_manager.memory_limit or memory_limit()
-        super().__init__(worker.state.nthreads, int(_SHARE_OF_LIMIT * limit), Path(worker.local_directory))
-        self._address = worker.address
+    def __init__(self, address: str, threads: int, memory: int | None, scratch: str) -> None:
+        super().__init__(threads, int(_SHARE_OF_LIMIT * (memory or memory_limit())), Path(scratch))
+        self._address = address
         self._values: dict[int, Any] = {}
 
     def __exit__(self, *error: object) -> None:
@@ -52,6 +51,8 @@ class Shard(ThreadRunner):
     def answer(self, message: Message, keep: set[int]) -> bytes:
         """Drop the values not in `keep`, and make the call. The reply is a pickled (result, error)."""
         with _turn:
+            if self not in _shards.values():
+                raise ConnectionError("the worker is retiring")
             self._values = {number: value for number, value in self._values.items() if number in keep}
             try:
                 common, own = (_Resolver(data, self._values).load() for data in (message.common, message.own))
@@ -127,19 +128,29 @@ class _Stream:
     results: Iterator[Sums] | None = None
 
 
-class Anchor:
-    """Made by a Dask task. It opens a shard, which lives for as long as Dask holds this result."""
+class _Anchor:
+    """A task's result that stands for a shard. Dask may move it off a worker, so as to retire that."""
 
-    def __init__(self, name: str) -> None:
-        _shards[name] = Shard().__enter__()
-        weakref.finalize(self, lambda: _shards.pop(name).__exit__())
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a wsvd shard cannot be spilled or moved")
+def open_shard(name: str, *worker: Any) -> _Anchor:
+    """The Dask task `name`. The shard lives for as long as this worker holds the task's result."""
+    _shards[name] = Shard(*worker).__enter__()
+    anchor, dropped, results = _Anchor(), threading.Event(), get_worker().data
+
+    def close_in_the_end() -> None:
+        dropped.wait()
+        while name in results:  # it was only spilled to disk
+            time.sleep(1)
+        with _turn:
+            _shards.pop(name).__exit__()
+
+    weakref.finalize(anchor, dropped.set)
+    threading.Thread(target=close_in_the_end, daemon=True).start()
+    return anchor
 
 
 async def deliver(name: str, message: Message, keep: set[int]) -> bytes:
     """Run on a worker by `Client.run`, and off its event loop, so that its heartbeat goes on."""
     if (shard := _shards.get(name)) is None:
-        raise ConnectionError("the worker has been restarted")
+        raise ConnectionError("the worker has been restarted, or is retiring")
     return await asyncio.to_thread(shard.answer, message, keep)

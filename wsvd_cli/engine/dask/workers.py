@@ -7,11 +7,12 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from distributed import Client, Future
 
-from wsvd_cli.engine.dask.shard import Anchor, Message, deliver
+from wsvd_cli.engine.dask.shard import Message, deliver, open_shard
 from wsvd_cli.errors import WsvdError
 from wsvd_cli.version import __version__
 
@@ -33,67 +34,73 @@ class ShardPlacement:
 
 
 class WorkerPool:
-    """A seat for each shard. The shards' number and sizes are settled at the start, and outlive a worker."""
+    """A worker for each shard. The shards' sizes are settled at the start, and outlive a worker."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._where = client.scheduler.address
         self._lock = threading.Lock()
-        self.dismissed = False
+        self.closed = False
         workers = self._wait_for_workers(lambda address: True, PATIENCE)
         self.threads = list(workers.values())
-        self.seats = [ShardPlacement(address) for address in workers]
+        self.placements = [ShardPlacement(address) for address in workers]
 
     def call(self, shard: int, message: Message, keep: set[int]) -> bytes:
         """Deliver a message and return the reply. Raises WorkerLost."""
-        seat = self.seats[shard]
+        placement = self.placements[shard]
         try:
-            if seat.anchor is None:
-                seat.anchor = self._start(seat)
-            if seat.anchor.status != "finished":
+            if placement.anchor is None:
+                placement.anchor = self._start(placement)
+            if placement.anchor.status != "finished":
                 raise WorkerLost
-            return self._client.run(deliver, seat.name, message, keep, workers=[seat.address])[seat.address]
+            return self._client.run(deliver, placement.name, message, keep, workers=[placement.address])[
+                placement.address
+            ]
         except OSError as error:
             raise WorkerLost from error
 
     def replace(self, shard: int) -> None:
         """Put an empty shard on a worker that has none if one turns up, else on the least burdened."""
-        lost = self.seats[shard]
+        lost = self.placements[shard]
         if lost.anchor is not None:
             lost.anchor.release()
         with self._lock:
-            taken = [seat.address for seat in self.seats]
+            taken = [placement.address for placement in self.placements]
             workers = {}
             with suppress(WsvdError):
                 workers = self._wait_for_workers(lambda address: address not in taken, _GRACE)
             workers = workers or self._wait_for_workers(lambda address: True, PATIENCE)
-            self.seats[shard] = ShardPlacement(
+            self.placements[shard] = ShardPlacement(
                 min(workers, key=lambda at: (at == lost.address, taken.count(at)))
             )
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         """Free what the workers hold. Calls that are still under way will fail."""
-        self.dismissed = True
-        for seat in self.seats:
-            if seat.anchor is not None:
-                seat.anchor.release()
+        self.closed = True
+        for placement in self.placements:
+            if placement.anchor is not None:
+                placement.anchor.release()
 
-    def _start(self, seat: ShardPlacement) -> Future:
-        at = [seat.address]
+    def _start(self, placement: ShardPlacement) -> Future:
+        at = [placement.address]
         reply = self._client.run(pkgutil.resolve_name, "wsvd_cli:__version__", workers=at, on_error="return")
-        if isinstance(found := reply[seat.address], OSError):
+        if isinstance(found := reply[placement.address], OSError):
             raise found
         if found != __version__:
             has = f"version {found}" if isinstance(found, str) else "none"
             raise WsvdError(
-                f"The Dask worker at {seat.address} needs wsvd-cli {__version__}, and has {has}. "
+                f"The Dask worker at {placement.address} needs wsvd-cli {__version__}, and has {has}. "
                 "Start the scheduler and the workers from the same environment as this command."
             )
-        anchor = self._client.submit(Anchor, seat.name, key=seat.name, workers=at)
-        while seat.address in self._workers():
+        if (worker := self._client.scheduler_info(n_workers=-1)["workers"].get(placement.address)) is None:
+            raise WorkerLost
+        limits = worker["nthreads"], worker["memory_limit"], worker["local_directory"]
+        task = partial(open_shard, placement.name, placement.address, *limits)
+        anchor = self._client.submit(task, key=placement.name, workers=at)
+        while placement.address in self._workers():
             with suppress(TimeoutError):
                 if error := anchor.exception(timeout=1):
-                    raise WsvdError(f"The Dask worker at {seat.address} cannot start the job: {error}")
+                    raise WsvdError(f"The Dask worker at {placement.address} cannot start the job: {error}")
                 return anchor
         raise WorkerLost
 
