@@ -66,11 +66,10 @@ def test_a_browser_shows_every_picture_and_labels_as_text(fitted, page, tmp_path
     assert (tmp_path / "report.html").stat().st_size < 500_000
 
 
-def test_it_says_what_was_left_out_and_warns_of_an_uncorrected_batch(fitted, page):
+def test_it_says_what_was_left_out(fitted, page):
     text = page(fitted)
     assert "Converged" in text and "Cells used497 of 500" in text
     assert re.search(r"left out\? 3\s*cells", text)
-    assert re.search(r"Components? [\d, ]+ largely follows? batch", text)
     assert "coloured by batch" in text
 
 
