@@ -1,8 +1,8 @@
 """`fit` and `ppca` beside other tools and on real data, as Markdown tables.
 
     python benchmarks/gaussian.py simulation
-    python benchmarks/gaussian.py weighted                      (needs wpca, with scikit-learn < 1.6)
-    python benchmarks/gaussian.py missing [--rscript Rscript]   (needs pyppca, ppca-rs, ppca-py, softImpute)
+    python benchmarks/gaussian.py weighted                      (needs uv)
+    python benchmarks/gaussian.py missing [--rscript Rscript]   (needs uv, pyppca, ppca-py, softImpute)
     python benchmarks/gaussian.py real --data FOLDER
     python benchmarks/gaussian.py large [--folder FOLDER]
 
@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from harness import atlas, header, python, row, wsvd
+from harness import atlas, header, old_peer, python, row, wsvd
 from scipy import linalg, sparse
 
 import wsvd_cli
@@ -132,8 +132,6 @@ def simulation(_: argparse.Namespace) -> None:
 
 def weighted(_: argparse.Namespace) -> None:
     """2,000 × 1,000 of rank 10, with exponential standard errors of mean 2, and σ² = 0.09."""
-    from wpca import EMPCA
-
     rng = np.random.default_rng(0)
     truth = low_rank(rng, 2000, 10)
     errors = rng.exponential(2, truth.shape)
@@ -149,15 +147,13 @@ def weighted(_: argparse.Namespace) -> None:
     ):
         adata, seconds = timed(lambda: ours(wsvd_cli.fit, values, given, **options))  # noqa: B023
         row(name, seconds, rmse(fitted(adata) - truth), f"{adata.uns['wsvd']['sigma2'][-1]:.4f}")
-    model = EMPCA(10, random_state=0)
-    scores, seconds = timed(lambda: model.fit_transform(values, weights=(errors**2 + 0.09) ** -0.5))
-    row("wpca's EMPCA", seconds, rmse(model.inverse_transform(scores) - truth), "given")
+    peer = old_peer("wpca", values=values, weights=(errors**2 + 0.09) ** -0.5, rank=10)
+    row("wpca's EMPCA", f"{peer['seconds']:.2f}", rmse(peer["fitted"] - truth), "given")
 
 
 def missing(options: argparse.Namespace) -> None:
     """5,000 × 1,000 of rank 20, with column means and σ = 1, and half of the entries missing."""
     import ppca
-    import ppca_rs
     import pyppca
 
     rng = np.random.default_rng(0)
@@ -181,14 +177,9 @@ def missing(options: argparse.Namespace) -> None:
         values.tofile(file.name)
         seconds = subprocess.check_output([options.rscript, "-e", SOFT_IMPUTE, file.name], text=True)
         report("softImpute, λ = 10", f"{float(seconds):.2f}", np.fromfile(file.name).reshape(truth.shape))
-    model, seconds = timed(
-        lambda: ppca_rs.PPCATrainer(ppca_rs.Dataset(values)).train(state_size=20, quiet=True)
-    )
-    report(
-        "ppca-rs",
-        seconds,
-        *ppca_scored(values, model.mean.ravel(), model.transform, model.isotropic_noise**2),
-    )
+    peer = old_peer("ppca_rs", values=values, rank=20)
+    scored = ppca_scored(values, peer["mean"], peer["loadings"], peer["sigma2"])
+    report("ppca-rs", f"{peer['seconds']:.2f}", *scored)
     model, seconds = timed(lambda: ppca.PPCA(20, random_state=0).fit(values))
     report(
         "ppca-py",

@@ -5,12 +5,16 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import old_peers
 
 from wsvd_cli.simulate import Simulation
 
@@ -65,6 +69,18 @@ def wsvd(command: str, source: Path, output: Path, *options: object, **environme
     log = output.with_suffix(".json")
     arguments = [command, source, "-o", output, "--log", log, "--quiet", *options]
     return Run(python("-m", "wsvd_cli", *arguments, **environment), json.loads(log.read_text()))
+
+
+def old_peer(name: str, **arguments: Any) -> dict[str, Any]:
+    """The results and the seconds of a fit by one of `old_peers`."""
+    version, *packages = old_peers.ENVIRONMENTS[name]
+    uv = [sys.executable, "-m", "uv", "run", "--quiet", "--no-project", "--isolated", "--python", version]
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder, "arrays.npz"), **arguments)
+        command = [*uv, *(f"--with={package}" for package in packages), old_peers.__file__, name, path]
+        subprocess.run(command, check=True, env=os.environ | {"PYENV_VERSION": version})
+        with np.load(path) as file:
+            return {key: value[()] for key, value in file.items()}
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,7 +1,7 @@
 """The count model's speed, beside its peers and beside the machine's limit, as Markdown tables.
 
     python benchmarks/speed.py command --data FOLDER   the whole command against a scanpy script
-    python benchmarks/speed.py classic --data FOLDER   GLM-PCA against glmpca-fast (needs glmpca-fast)
+    python benchmarks/speed.py classic --data FOLDER   GLM-PCA against glmpca-fast (needs uv)
     python benchmarks/speed.py passes                  an iteration's passes against their matrix products
     python benchmarks/speed.py startup --data FOLDER   --help, and a run with no compiled kernels
     python benchmarks/speed.py picture --data FOLDER   the README's UMAPs
@@ -19,7 +19,7 @@ from typing import Any
 
 import anndata
 import numpy as np
-from harness import STANDARD_RECIPE, WORK, header, python, row, simulated, wsvd
+from harness import STANDARD_RECIPE, WORK, header, old_peer, python, row, simulated, wsvd
 from matplotlib.figure import Figure
 from scipy.special import gammaln
 from scoring import standard_recipe
@@ -64,21 +64,17 @@ def command(options: argparse.Namespace) -> None:
 
 
 def classic(options: argparse.Namespace) -> None:
-    import glmpca_fast
-
     adata = anndata.read_h5ad(options.data / "counts" / "pbmc_facs.h5ad")
     adata = adata[:, adata.var["top_deviance"]].copy()
-    counts, peer = adata.X.toarray(), {}
+    counts = adata.X.toarray()
     settings = {"rank": 10, "genes": "all", "dispersion": "none", "penalty": 0, "cell_intercept": False}
-    seconds = medians(
-        options.repeats,
-        partial(wsvd_cli.poisson_fit, adata, quiet=True, **settings),
-        lambda: peer.update(glmpca_fast.fit_poisson(counts, 10)),
-    )
+    seconds = medians(options.repeats, partial(wsvd_cli.poisson_fit, adata, quiet=True, **settings))
+    peer = [old_peer("glmpca_fast", counts=counts, rank=10) for _ in range(options.repeats)]
+    seconds.append(np.median([fit["seconds"] for fit in peer]))
     intercepts = np.add.outer(adata.obs["wsvd_intercept"].to_numpy(), adata.var["wsvd_intercept"].to_numpy())
     predictors = {
         "`wsvd_cli.poisson_fit`": intercepts + adata.obsm["X_pca"] @ adata.varm["PCs"].T,
-        "glmpca-fast": peer["intercept"] + peer["factors"] @ peer["loadings"].T,
+        "glmpca-fast": peer[0]["predictor"],
     }
     header("Tool", "Seconds", "Relative time", "Poisson log-likelihood")
     for (name, eta), taken in zip(predictors.items(), seconds, strict=True):
