@@ -98,6 +98,9 @@ def _run(name: str, body: Body, source: Any, output: Path, settings: Common) -> 
     with ExitStack() as stack:
         stack.enter_context(showing(settings.quiet))
         _bound_pools(settings.threads)
+        from wsvd_cli.api.guarding import guarding
+
+        stack.enter_context(guarding(settings, source))
         if settings.log:
             from wsvd_cli.api.record import recording
 
