@@ -1,13 +1,20 @@
-# Each target first sets up its own environment. PYTHON must be 3.11 or later.
-PYTHON ?= python3
+# Each target first sets up its own environment, with the Python that .python-version names.
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS ?= .venv-peers
 DATA ?= ../shared/data
 RSCRIPT ?= Rscript
-BENCHMARKS := $(addprefix benchmark-,speed wide quality gaussian reading scale)
+BENCHMARKS := $(addprefix benchmark-,speed wide quality gaussian reading scale libraries)
 
-.PHONY: demo test lint peers clean $(BENCHMARKS)
+# $(call environment,FOLDER): make it, unless it is there with the right Python.
+environment = @test -x $(1)/bin/python$(VERSION) || { \
+	$(PYTHON) -c 'import ensurepip, sys; assert sys.version.startswith("$(VERSION).")' 2>/dev/null || { \
+	echo "wsvd needs $(PYTHON): get it from python.org, or by 'uv python install $(VERSION)', or pass PYTHON=/path/to/it." >&2; \
+	exit 1; }; $(PYTHON) -m venv --clear $(1); }
+
+.PHONY: demo test test-aarch64 lint peers clean $(BENCHMARKS)
 
 demo: $(VENV)/.installed
 	mkdir -p results
@@ -17,10 +24,14 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	PATH="$(abspath $(BIN)):$$PATH" pytest $(PYTEST_ARGS)
 
+test-aarch64: $(VENV)/.installed
+	tests/aarch64/run $(BIN)/python .venv-aarch64
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
 # One at a time, on an idle machine. `make benchmark-scale ARGS=dask` gives a script other arguments.
@@ -30,6 +41,7 @@ benchmark-quality: ARGS = purity denoising transfer batches stopping --data $(DA
 benchmark-gaussian: ARGS = simulation weighted missing real large --data $(DATA) --rscript $(RSCRIPT)
 benchmark-reading: ARGS = benchmarks/work/reading
 benchmark-scale: ARGS = sizes
+benchmark-libraries: ARGS = vectors cholesky dask
 
 # The two variables would hold every tool's OpenBLAS to kernels for another CPU.
 $(BENCHMARKS): benchmark-%: $(PEERS)/.installed-peers
@@ -38,19 +50,19 @@ $(BENCHMARKS): benchmark-%: $(PEERS)/.installed-peers
 peers: $(PEERS)/.installed-peers
 
 clean:
-	rm -rf $(VENV) $(PEERS) benchmarks/work results build dist
+	rm -rf $(VENV) $(PEERS) .venv-aarch64 benchmarks/work results build dist
 
-$(VENV)/.installed: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
+$(VENV)/.installed: pyproject.toml .python-version
+	$(call environment,$(VENV))
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.installed-dev: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[dev]' $(PINS)
+$(VENV)/.installed-dev: pyproject.toml .python-version
+	$(call environment,$(VENV))
+	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ $(VENV)/.installed
 
-$(PEERS)/.installed-peers: pyproject.toml benchmarks/requirements.txt
-	$(PYTHON) -m venv $(PEERS)
+$(PEERS)/.installed-peers: pyproject.toml .python-version benchmarks/requirements.txt
+	$(call environment,$(PEERS))
 	$(PEERS)/bin/pip install --quiet --editable '.[dask]' --requirement benchmarks/requirements.txt
 	touch $@

@@ -29,7 +29,9 @@ def run(tmp_path):
 
 
 def test_the_readmes_commands_run_in_order(run, tmp_path):
-    lines = [line for line in "".join(examples("sh")).splitlines() if not re.match(r"#|pip |make |$", line)]
+    lines = [
+        line for line in "".join(examples("sh")).splitlines() if not re.match(r"#|python3|pip |make |$", line)
+    ]
     assert lines
     for line in lines:
         run("sh", "-c", line)
@@ -38,6 +40,18 @@ def test_the_readmes_commands_run_in_order(run, tmp_path):
 
 def test_the_readmes_python_runs(run):
     assert re.fullmatch(r"\(700, \d+\)\n", run(sys.executable, "-c", "".join(examples("python"))))
+
+
+@pytest.mark.parametrize(
+    ("path", "words"),
+    [
+        ("README.md", "python{} -m venv"),
+        ("pyproject.toml", 'requires-python = ">={}"'),
+        ("workflows/snakemake/wrapper/environment.yaml", "python={}\n"),
+    ],
+)
+def test_every_way_to_install_names_the_same_python(path, words):
+    assert words.format((ROOT / ".python-version").read_text().strip()) in (ROOT / path).read_text()
 
 
 def test_the_readme_lists_every_page():
