@@ -9,16 +9,16 @@ import wsvd_cli
 from wsvd_cli import DataError
 from wsvd_cli.api.design import build_design
 from wsvd_cli.io.memory import MemoryDataset
-from wsvd_cli.settings.commands import CountData
+from wsvd_cli.models.design import Design
 
 N = 1200
 
 
-def design_of(columns, has_counts=None, levels=None, **chosen):
+def design_of(columns, has_counts=None, fitted=None, batch=None, **chosen):
     obs = pd.DataFrame(columns)
     dataset = MemoryDataset(anndata.AnnData(np.ones((len(obs), 2)), obs=obs.rename(index="cell{}".format)))
     has_counts = np.ones(len(obs), bool) if has_counts is None else has_counts
-    return build_design(dataset, CountData(**chosen), has_counts, levels)
+    return build_design(dataset, has_counts, fitted, batch.split() if batch else (), **chosen)
 
 
 @pytest.fixture
@@ -38,12 +38,17 @@ def columns():
 
 
 def test_columns_become_terms(columns):
-    design, levels = design_of(columns, batch="sample", covariate=("age", "phase"), size_factors="mito")
+    design = design_of(columns, batch="sample", covariate=("age", "phase"), size_factors="mito")
     terms = [columns["age"], columns["phase"] == "G2", columns["phase"] == "S"]
     np.testing.assert_array_equal(design.covariates.T, terms)
-    np.testing.assert_array_equal(design.batch_levels[design.batch], columns["sample"].astype(str))
+    np.testing.assert_array_equal(design.batch.levels[design.batch.codes], columns["sample"].astype(str))
     np.testing.assert_array_equal(design.size_factors, columns["mito"])
-    assert list(levels["1"]) == ["G1", "G2", "S"]
+    assert list(design.covariate_levels[1]) == ["G1", "G2", "S"]
+
+
+def test_several_batch_columns_combine(columns):
+    batch = design_of(columns, batch="sex phase").batch
+    np.testing.assert_array_equal(batch.levels[batch.codes], columns["sex"] + " / " + columns["phase"])
 
 
 @pytest.mark.parametrize(
@@ -75,18 +80,18 @@ def test_a_missing_value_names_the_cell(name, columns):
 
 def test_levels_and_size_factors_of_empty_cells_do_not_count():
     columns = {"kind": pd.Categorical(list("abbcc"), list("abcd")), "size": [0, 1, 2, 3, 4]}
-    design, _ = design_of(columns, np.arange(5) > 0, covariate=("kind",), size_factors="size")
+    design = design_of(columns, np.arange(5) > 0, covariate=("kind",), size_factors="size")
     assert design.covariates[1:].tolist() == [[0], [0], [1], [1]]
 
 
 def test_new_cells_are_encoded_as_the_fit_was():
-    levels = {"0": np.array(["a", "b", "c"])}
-    design, _ = design_of({"kind": ["c", "c"]}, levels=levels, covariate=("kind",))
+    fitted = Design(covariate_levels=(np.array(["a", "b", "c"]),))
+    design = design_of({"kind": ["c", "c"]}, fitted=fitted, covariate=("kind",))
     np.testing.assert_array_equal(design.covariates, [[0, 1], [0, 1]])
     with pytest.raises(DataError, match="'z', which the fit never saw"):
-        design_of({"kind": ["c", "z"]}, levels=levels, covariate=("kind",))
+        design_of({"kind": ["c", "z"]}, fitted=fitted, covariate=("kind",))
     with pytest.raises(DataError, match="is numeric, but was categorical"):
-        design_of({"kind": [1, 2]}, levels=levels, covariate=("kind",))
+        design_of({"kind": [1, 2]}, fitted=fitted, covariate=("kind",))
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)

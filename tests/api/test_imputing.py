@@ -58,7 +58,7 @@ def test_counts_normalised_since_the_fit_are_refused(function, counts):
 
 def test_other_settings_fit_afresh(fitted):
     wsvd_cli.impute(fitted, rank=2)
-    assert fitted.obsm["X_pca"].shape[1] == 2
+    assert fitted.uns["wsvd_imputed"]["params"]["rank"] == 2
     wsvd_cli.impute(fitted, model="ppca", kind="fitted", key_added="linear")
     assert fitted.uns["linear"]["model"] == "ppca"
     assert {"imputed", "linear_imputed"} <= set(fitted.layers)

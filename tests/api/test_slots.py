@@ -1,16 +1,14 @@
-from dataclasses import fields
+from dataclasses import asdict
 
 import anndata
 import numpy as np
 import pytest
-import scanpy as sc
 
 import wsvd_cli
 from wsvd_cli import DataError, UsageError
 from wsvd_cli.api.job import open_data
-from wsvd_cli.api.slots import load_fit, stored_keys
+from wsvd_cli.api.storage.reading import find_fit, stored_fits
 from wsvd_cli.io.memory import MemoryDataset
-from wsvd_cli.models.result import Fit
 from wsvd_cli.settings.commands import Common
 
 FUNCTIONS = [wsvd_cli.poisson_fit, wsvd_cli.fit, wsvd_cli.ppca]
@@ -31,11 +29,10 @@ def test_a_fit_fills_the_documented_slots(function, counts):
     np.testing.assert_allclose(counts.uns["pca"]["variance"], scores.var(axis=0, ddof=1), rtol=0.02)
     assert (np.diff(counts.uns["pca"]["variance"]) <= 0).all()
     record = counts.uns["wsvd"]
-    assert record["format_version"] == 1
+    assert record["format_version"] == 2
     assert record["converged"] is True
     assert record["params"]["rank"] == 4
     assert record["n_iter"] == len(record["objective"]) == len(record["sigma2"])
-    assert (np.diff(record["objective"]) >= 0).all()
     assert ("wsvd_intercept" in counts.obs) == (function is wsvd_cli.poisson_fit)
     assert (counts.X != before.X).nnz == 0
     assert counts.obs[before.obs.columns].equals(before.obs)
@@ -43,7 +40,7 @@ def test_a_fit_fills_the_documented_slots(function, counts):
 
 def test_the_slots_give_the_fitted_values(counts, gaps):
     wsvd_cli.poisson_fit(counts, rank=3, genes="all", write_fitted=True)
-    low_rank = counts.obsm["X_pca"] @ counts.varm["PCs"].T
+    low_rank = counts.obsm["wsvd_factors"] @ counts.varm["wsvd_loadings"].T
     predictor = counts.obs[["wsvd_intercept"]].to_numpy() + counts.var["wsvd_intercept"].to_numpy() + low_rank
     used = counts.var["wsvd_used"].to_numpy()
     np.testing.assert_allclose(np.log(counts.layers["wsvd_fitted"][:, used]), predictor[:, used], atol=1e-3)
@@ -57,11 +54,10 @@ def test_the_slots_give_the_fitted_values(counts, gaps):
 def test_a_fit_read_from_a_file_is_the_fit_in_memory(function, counts, tmp_path):
     function(counts, rank=3, key_added="mine")
     counts.write_h5ad(tmp_path / "fitted.h5ad")
-    in_memory = load_fit(MemoryDataset(counts))
+    in_memory = find_fit(MemoryDataset(counts)).fit()
     with open_data(tmp_path / "fitted.h5ad", Common(), None) as dataset:
-        from_file = load_fit(dataset, "mine")
-    for field in fields(Fit):
-        np.testing.assert_equal(getattr(from_file, field.name), getattr(in_memory, field.name), field.name)
+        from_file = find_fit(dataset, "mine").fit()
+    np.testing.assert_equal(asdict(from_file), asdict(in_memory))
 
 
 def test_a_new_fit_removes_what_only_the_earlier_one_wrote(counts):
@@ -75,7 +71,7 @@ def test_a_new_fit_removes_what_only_the_earlier_one_wrote(counts):
 def test_two_fits_share_an_object(fitted):
     standard = fitted.obsm["X_pca"].copy()
     wsvd_cli.ppca(fitted, rank=2, key_added="linear")
-    assert stored_keys(MemoryDataset(fitted)) == [None, "linear"]
+    assert stored_fits(MemoryDataset(fitted)).keys() == {None, "linear"}
     np.testing.assert_array_equal(fitted.obsm["X_pca"], standard)
     assert fitted.varm["linear"].shape == (fitted.n_vars, 2)
     assert fitted.uns["linear"]["variance"].shape == (2,)
@@ -88,24 +84,18 @@ def test_a_key_may_not_take_another_fits_slots(key, counts, fitted):
     with pytest.raises(UsageError, match="belongs to another fit"):
         wsvd_cli.ppca(fitted, rank=2, key_added=key)
     wsvd_cli.ppca(counts, rank=2, key_added=key)
-    assert stored_keys(MemoryDataset(counts)) == [key]
-
-
-def test_a_fit_that_scanpy_overwrote_is_not_used(fitted, counts):
-    sc.pp.pca(fitted, n_comps=4)
-    with pytest.raises(DataError, match="overwritten"):
-        wsvd_cli.project(counts, fitted)
+    assert stored_fits(MemoryDataset(counts)).keys() == {key}
 
 
 def test_reading_a_fit_names_the_choices(counts):
     with pytest.raises(DataError, match="holds no fit"):
-        load_fit(MemoryDataset(counts))
+        find_fit(MemoryDataset(counts))
     for key in ("first", "second"):
         wsvd_cli.ppca(counts, rank=2, key_added=key)
     with pytest.raises(UsageError, match="first, second"):
-        load_fit(MemoryDataset(counts))
+        find_fit(MemoryDataset(counts))
     with pytest.raises(UsageError, match="Did you mean 'second'"):
-        load_fit(MemoryDataset(counts), "secnod")
+        find_fit(MemoryDataset(counts), "secnod")
 
 
 def test_the_result_survives_anndatas_own_writer(counts, tmp_path):

@@ -1,54 +1,52 @@
-"""Turn obs columns into the count model's size factors, batches and covariates, and check them."""
+"""Turn obs columns into size factors, batches and covariates, and check them."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.errors import DataError, suggestion
 from wsvd_cli.io.dataset import Categories, Dataset
-from wsvd_cli.models.counts import Design
-from wsvd_cli.settings.commands import CountData
+from wsvd_cli.models.design import Batches, Design
 
 MAX_COVARIATE_TERMS = 100
 _UNEXPLAINED = 1e-8  # a covariate with less of its variance left than this is confounded
 
 
 def build_design(
-    dataset: Dataset, settings: CountData, has_counts: Array, fitted_levels: Mapping[str, Any] | None = None
-) -> tuple[Design, dict[str, Array]]:
-    """The design, and the levels of each categorical covariate, keyed by its position.
+    dataset: Dataset,
+    cells: Array,
+    fitted: Design | None = None,
+    batch: Sequence[str] = (),
+    covariate: Sequence[str] = (),
+    size_factors: str | None = None,
+) -> Design:
+    """The design from these columns, with covariates coded as in a `fitted` one.
 
-    Give the `fitted_levels` of a stored fit to encode covariates as it did. Without them the design is
-    about to be fitted, and is checked for confounding among the cells that have counts.
+    Without that the design is about to be fitted, and is checked for confounding among `cells`.
     """
-    batch = _batches(dataset, settings.batch) if settings.batch else None
     terms: list[Array] = []
     owners: list[str] = []
-    levels: dict[str, Array] = {}
-    for position, name in enumerate(settings.covariate):
+    levels: list[Array] = []
+    for position, name in enumerate(covariate):
         column = _column(dataset, name, "--covariate")
-        if fitted_levels is not None:
-            column = _as_fitted(dataset, name, column, fitted_levels.get(str(position)))
+        if fitted is not None:
+            column = _as_fitted(dataset, name, column, fitted.covariate_levels[position])
         elif isinstance(column, Categories):
-            column = _levels_in_use(column, has_counts)
-        if isinstance(column, Categories):
-            levels[str(position)] = column.levels
+            column = _levels_in_use(column, cells)
+        levels.append(np.array(column.levels if isinstance(column, Categories) else [], str))
         added = _terms(name, column, MAX_COVARIATE_TERMS - len(terms))
         terms += added
         owners += [name] * len(added)
-    covariates = np.stack(terms, axis=1, dtype=np.float64) if terms else None
-    if fitted_levels is None:
-        _check_identifiable(settings.batch, batch, owners, covariates, has_counts)
     design = Design(
-        size_factors=_size_factors(dataset, settings.size_factors, has_counts)
-        if settings.size_factors
-        else None,
-        covariates=covariates,
-        **({"batch": batch.codes, "batch_levels": batch.levels} if batch else {}),
+        batches=tuple(_batches(dataset, name) for name in batch),
+        covariates=np.stack(terms, axis=1, dtype=np.float64) if terms else None,
+        covariate_levels=tuple(levels),
+        size_factors=_size_factors(dataset, size_factors, cells) if size_factors else None,
     )
-    return design, levels
+    if fitted is None:
+        _check_identifiable(design.batch, owners, design.covariates, cells)
+    return design
 
 
 def _column(dataset: Dataset, name: str, flag: str) -> Array | Categories:
@@ -83,13 +81,12 @@ def _size_factors(dataset: Dataset, name: str, has_counts: Array) -> Array:
     return column.astype(np.float64)
 
 
-def _batches(dataset: Dataset, name: str) -> Categories:
+def _batches(dataset: Dataset, name: str) -> Batches:
     column = _column(dataset, name, "--batch")
-    if isinstance(column, Categories):
-        return _levels_in_use(column, slice(None))
-    if np.any(column % 1):
+    if not isinstance(column, Categories) and np.any(column % 1):
         raise DataError(f"Column {name!r} holds measurements, not batch labels. Give it as --covariate.")
-    return _as_labels(column)
+    labels = _levels_in_use(column, slice(None)) if isinstance(column, Categories) else _as_labels(column)
+    return Batches(name, labels.codes.astype(np.int32), labels.levels.astype(str))
 
 
 def _as_labels(column: Array) -> Categories:
@@ -104,10 +101,10 @@ def _levels_in_use(column: Categories, cells: Array | slice) -> Categories:
     return Categories(np.maximum(np.cumsum(in_use) - 1, 0)[column.codes], column.levels[in_use])
 
 
-def _as_fitted(dataset: Dataset, name: str, column: Array | Categories, levels: Any) -> Array | Categories:
+def _as_fitted(dataset: Dataset, name: str, column: Array | Categories, levels: Array) -> Array | Categories:
     """A covariate with the type and levels that it had in the fit."""
-    if isinstance(column, Categories) == (levels is None):
-        was, now = ("numeric", "categorical") if levels is None else ("categorical", "numeric")
+    if isinstance(column, Categories) == (len(levels) == 0):
+        was, now = ("numeric", "categorical") if len(levels) == 0 else ("categorical", "numeric")
         raise DataError(f"Column {name!r} of {dataset.name} is {now}, but was {was} in the fit. Convert it.")
     if not isinstance(column, Categories):
         return column
@@ -141,11 +138,7 @@ def _constant(name: str) -> DataError:
 
 
 def _check_identifiable(
-    batch_name: str | None,
-    batch: Categories | None,
-    owners: list[str],
-    covariates: Array | None,
-    cells: Array,
+    batch: Batches | None, owners: list[str], covariates: Array | None, cells: Array
 ) -> None:
     """Refuse a covariate term that is a linear function of the batches and the terms before it.
 
@@ -153,7 +146,7 @@ def _check_identifiable(
     """
     if batch and len(batch.levels) > max(cells.size / 2, 2):
         raise DataError(
-            f"Column {batch_name!r} has {len(batch.levels):,} labels for {cells.size:,} cells, so batches "
+            f"Column {batch.name!r} has {len(batch.levels):,} labels for {cells.size:,} cells, so batches "
             "would explain nearly everything. Choose a column that groups the cells."
         )
     if covariates is None or not cells.any():
@@ -171,7 +164,7 @@ def _check_identifiable(
         for term in terms.T:
             term -= (np.bincount(codes, term) / sizes)[codes]
         if found := _first_dependent(terms.T @ terms):
-            raise _confounded([*(owners[term] for term in found), str(batch_name)])
+            raise _confounded([*(owners[term] for term in found), batch.name])
 
 
 def _first_dependent(gram: Array) -> list[int]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wsvd_cli.api.slots import load_fit
+from wsvd_cli.api.storage.reading import find_fit
 from wsvd_cli.engine.source import Array
 from wsvd_cli.io.dataset import Dataset
 from wsvd_cli.io.failures import writing
@@ -20,13 +20,13 @@ _OUR_COLUMNS = r"(,(PC_\d+|variance|variance_ratio|objective|sigma2|used|interce
 
 def export(dataset: Dataset, folder: Path, key: str | None) -> None:
     """Write scores, loadings, variance, trace, cells and genes into `folder`, which is made if need be."""
-    fit = load_fit(dataset, key)
+    fit = find_fit(dataset, key).result()
     cells, genes = dataset.labels("obs"), dataset.labels("var")
-    components = [f"PC_{number}" for number in range(1, fit.scores.shape[1] + 1)]
+    components = [f"PC_{number}" for number in range(1, fit.embedding.shape[1] + 1)]
     objective, sigma2 = np.array(fit.trace.objective), np.array(fit.trace.sigma2)
     tables: dict[str, tuple[str, Iterable[object], Columns]] = {
-        "scores": ("cell", cells, dict(zip(components, fit.scores.T, strict=True))),
-        "loadings": ("gene", genes, dict(zip(components, fit.loadings.T, strict=True))),
+        "scores": ("cell", cells, dict(zip(components, fit.embedding.T, strict=True))),
+        "loadings": ("gene", genes, dict(zip(components, fit.axes.T, strict=True))),
         "variance": (
             "component",
             components,

@@ -1,134 +1,95 @@
-"""Fit one of the three models to a data set. A model is imported only when it is used, to start sooner."""
+"""Fit one of the models to a data set."""
 
-from dataclasses import fields
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from dataclasses import replace
+from typing import Any
 
+from wsvd_cli.api.data import data_for
 from wsvd_cli.api.job import Job
-from wsvd_cli.api.matrix import Matrix, expression_genes, open_matrix, require_counts
+from wsvd_cli.api.matrix import Matrix, expression_genes, open_matrix
+from wsvd_cli.api.models import COUNTS, PPCA, WEIGHTED, ModelKind
 from wsvd_cli.api.predicting import Fitted, check_not_input, prediction_dtype, reserve_dense
-from wsvd_cli.api.slots import Slots, check_key, fit_values
-from wsvd_cli.api.standard_errors import open_standard_errors
-from wsvd_cli.api.stored import storable
-from wsvd_cli.engine.source import Array
+from wsvd_cli.api.storage.origin import Origin
+from wsvd_cli.api.storage.params import storable
+from wsvd_cli.api.storage.slots import Slots
+from wsvd_cli.api.storage.writing import check_key, fit_values, scanpy_values
 from wsvd_cli.events import log, note
-from wsvd_cli.io.dataset import Annotations, LayerStream, Slot
-from wsvd_cli.models.result import Fit
-from wsvd_cli.settings.commands import (
-    Annotating,
-    CountModel,
-    Fitting,
-    GaussianModel,
-    PoissonFit,
-    Ppca,
-    WeightedFit,
-    WeightedModel,
-)
-from wsvd_cli.settings.resolve import setting_names
-
-if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
-
-MODEL_SETTINGS: dict[str, list[str]] = {
-    model: [name for name in setting_names(group) if name == "layer" or name not in setting_names(Annotating)]
-    for model, group in (("poisson", CountModel), ("wsvd", WeightedModel), ("ppca", GaussianModel))
-}
-"""The settings that shape each model's fit, and are stored with it."""
-
-Options = TypeVar("Options", bound="DataclassInstance")
+from wsvd_cli.io.dataset import Annotations, Dataset, LayerStream, Slot
+from wsvd_cli.models.interface import Request
+from wsvd_cli.models.result import Result
+from wsvd_cli.settings.commands import Fitting, PoissonFit, Ppca, WeightedFit
 
 
 def poisson_fit(job: Job, settings: PoissonFit) -> Annotations:
     """The task of `poisson-fit`."""
-    return _fit_task(job, settings, "poisson")
+    return _fit_task(job, settings, COUNTS)
 
 
 def weighted_fit(job: Job, settings: WeightedFit) -> Annotations:
     """The task of `fit`."""
-    return _fit_task(job, settings, "wsvd")
+    return _fit_task(job, settings, WEIGHTED)
 
 
 def ppca(job: Job, settings: Ppca) -> Annotations:
     """The task of `ppca`."""
-    return _fit_task(job, settings, "ppca")
+    return _fit_task(job, settings, PPCA)
 
 
-def fit_model(job: Job, matrix: Matrix, settings: Fitting, model: str) -> tuple[Fitted, dict[Slot, Any]]:
-    """Fit `model`, whose settings must be among `settings`. Returns the fit and the slots that store it."""
+def fit_model(job: Job, matrix: Matrix, settings: Fitting, model: ModelKind) -> Fitted:
+    """Fit `model`, whose settings must be among `settings`."""
+    data = replace(data_for(job, matrix, model, settings), eligible=expression_genes(job.dataset))
+    fit = model.load().fit(job.runner, data, model.options(settings))
+    _summarise(fit, model)
+    return Fitted(model, fit, data)
+
+
+def stored_values(dataset: Dataset, fitted: Fitted, settings: Fitting, embed: bool = True) -> dict[Slot, Any]:
+    """The slots that store a new fit, and with `embed` those that scanpy reads."""
+    slots, name = Slots(settings.key_added), fitted.model.name
+    params = storable(settings, fitted.model.settings)
+    values = fit_values(dataset, slots, fitted.fit, name, params, Origin.of(fitted.data.stats))
+    return values | (scanpy_values(dataset, slots, fitted.fit, name) if embed else {})
+
+
+def _fit_task(job: Job, settings: PoissonFit | WeightedFit | Ppca, model: ModelKind) -> Annotations:
     check_key(job.dataset, settings.key_added)
-    params = storable(settings, MODEL_SETTINGS[model])
-    provenance = {"params": params, "raw_counts": matrix.stats.is_counts}
-    if model == "poisson":
-        fitted, provenance["levels"] = _fit_counts(job, matrix, cast(CountModel, settings))
-    else:
-        fitted = _fit_gaussian(job, matrix, settings, model)
-    _summarise(fitted.fit)
-    return fitted, fit_values(job.dataset, fitted.fit, settings.key_added, provenance)
-
-
-def _fit_task(job: Job, settings: PoissonFit | WeightedFit | Ppca, model: str) -> Annotations:
     matrix = open_matrix(job, settings.layer)
     if not settings.write_fitted:
-        return Annotations(fit_model(job, matrix, settings, model)[1])
+        return Annotations(stored_values(job.dataset, fit_model(job, matrix, settings, model), settings))
     name = Slots(settings.key_added).fitted
     check_not_input(settings, [name])
     dtype = prediction_dtype(matrix, model)
     reserve_dense(job, "The fitted values", job.dataset.shape[1], dtype.itemsize)
-    fitted, values = fit_model(job, matrix, settings, model)
-    chunks = ({name: chunk["value"]} for chunk in fitted.predict(job.runner, "fitted"))
-    return Annotations(values, LayerStream((name,), dtype, chunks))
+    fitted = fit_model(job, matrix, settings, model)
+    chunks = ({name: chunk["value"]} for chunk in fitted.impute(job.runner, Request(kind="fitted")))
+    return Annotations(stored_values(job.dataset, fitted, settings), LayerStream((name,), dtype, chunks))
 
 
-def _fit_counts(job: Job, matrix: Matrix, settings: CountModel) -> tuple[Fitted, dict[str, Array]]:
-    from wsvd_cli.api.design import build_design
-    from wsvd_cli.models import counts
-
-    require_counts(matrix, settings.allow_fractional)
-    design, levels = build_design(job.dataset, settings, matrix.stats.cell_total > 0)
-    options = model_options(counts.Options, settings, "poisson")
-    fit = counts.fit(job.runner, matrix.source, matrix.stats, design, options, expression_genes(job.dataset))
-    return Fitted(fit, matrix, design), levels
-
-
-def _fit_gaussian(job: Job, matrix: Matrix, settings: Fitting, model: str) -> Fitted:
-    from wsvd_cli.models import gaussian
-
-    options = model_options(gaussian.Options, settings, model)
-    arguments = (job.runner, matrix.source, matrix.stats, options, expression_genes(job.dataset))
-    if model == "ppca":
-        return Fitted(gaussian.fit_ppca(*arguments), matrix)
-    errors = open_standard_errors(job, cast(WeightedModel, settings))
-    return Fitted(gaussian.fit_weighted(*arguments, errors), matrix, errors=errors)
-
-
-def model_options[Options: "DataclassInstance"](
-    options: type[Options], settings: Fitting, model: str
-) -> Options:
-    """A model's options. Those set to auto keep the model's own default."""
-    names = {field.name for field in fields(options)} & set(MODEL_SETTINGS[model])
-    chosen = {name: getattr(settings, name) for name in names}
-    return options(**{name: value for name, value in chosen.items() if value != "auto"})
-
-
-def _summarise(fit: Fit) -> None:
+def _summarise(fit: Result, model: ModelKind) -> None:
     iterations = len(fit.trace.objective)
     log.info(
         "Fitted %d components to %s cells × %s genes in %d iterations; they explain %.1f%% of the %s.",
-        fit.scores.shape[1],
+        fit.rank,
         f"{fit.cells_used.sum():,}",
         f"{fit.genes_used.sum():,}",
         iterations,
         100 * fit.variance_ratio.sum(),
-        "deviance" if fit.model == "poisson" else "variance",
+        model.explains,
     )
     note(
         "fit",
-        model=fit.model,
-        rank=fit.scores.shape[1],
+        model=model.name,
+        rank=fit.rank,
         cells_used=fit.cells_used.sum(),
         genes_used=fit.genes_used.sum(),
         converged=fit.trace.converged,
         n_iter=iterations,
         explained=fit.variance_ratio.sum(),
     )
-    if not fit.trace.converged:
+    if fit.trace.broke_down:
+        log.warning(
+            "The fit broke down after %d iterations, and is given as it stood. "
+            "Look for extreme values, or lower --rank.",
+            iterations,
+        )
+    elif not fit.trace.converged:
         log.warning("The scores had not settled after %d iterations. Raise --max-iter.", iterations)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 
+from wsvd_cli.api.advice import worded_as_flags
 from wsvd_cli.engine.resources import MATRIX_SHARE, memory_limit, thread_limit
 from wsvd_cli.engine.runners import open_runner
 from wsvd_cli.engine.sweep import Runner
@@ -55,7 +56,7 @@ Task = Callable[[Job, Settings], Annotations]
 def open_job(data: Path | AnnData, settings: Annotating, output: Path | None = None) -> Iterator[Job]:
     """Start the runner, then read the data. Errors about one entry leave here with its names."""
     options = ReadOptions(**{field.name: getattr(settings, field.name) for field in fields(ReadOptions)})
-    with ExitStack() as stack:
+    with worded_as_flags(), ExitStack() as stack:
         runner = stack.enter_context(
             open_runner(settings.threads, _memory(settings), settings.scheduler, _scratch(settings, output))
         )

@@ -66,10 +66,7 @@ def require_counts(matrix: Matrix, allow_fractional: bool) -> None:
 
 def where_counts_are(matrix: Matrix) -> str | None:
     """A sentence that names another of the data set's matrices that holds counts, if there is one."""
-    others = [layer for layer in (None, *matrix.dataset.keys("layers")) if layer != matrix.layer]
-    # Spliced and unspliced layers are whole numbers too, so try the likeliest names first.
-    others.sort(key=lambda layer: ("count" not in str(layer).lower(), layer not in (None, "raw")))
-    for layer in others:
+    for layer in other_matrices(matrix.dataset, matrix.layer):
         if _starts_with_counts(matrix.dataset, layer):
             if layer is None:
                 return "X holds counts: leave out --layer."
@@ -77,17 +74,17 @@ def where_counts_are(matrix: Matrix) -> str | None:
     return None
 
 
+def other_matrices(dataset: Dataset, layer: str | None) -> list[str | None]:
+    """X and the layers, but for `layer`. Spliced counts are whole too, so the likeliest names come first."""
+    others = [other for other in (None, *dataset.keys("layers")) if other != layer]
+    return sorted(others, key=lambda other: ("count" not in str(other).lower(), other not in (None, "raw")))
+
+
 def expression_genes(dataset: Dataset) -> Array | None:
     """Which features may be fitted, where antibodies, peaks or guides stand beside genes."""
-    eligible = dataset.expression_genes()
-    if eligible is None:
-        return None
-    log.info(
-        "Fitting the %s gene expression features; the %s others are kept in the output but not fitted.",
-        f"{eligible.sum():,}",
-        f"{(~eligible).sum():,}",
-    )
-    return eligible
+    if left_out := dataset.left_out():
+        log.info("%s", left_out)
+    return dataset.expression_genes()
 
 
 def _starts_with_counts(dataset: Dataset, layer: str | None) -> bool:

@@ -1,53 +1,37 @@
 """A value for every cell and gene from a fit, and the checks that come before making them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from wsvd_cli.api.job import Job
 from wsvd_cli.api.matrix import Matrix
-from wsvd_cli.engine.source import Array, RowSource
+from wsvd_cli.api.models import ModelKind
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import UsageError
 from wsvd_cli.events import log
+from wsvd_cli.models.interface import Data, Imputed, Request
 from wsvd_cli.models.result import Fit
 from wsvd_cli.settings.commands import Annotating
-
-if TYPE_CHECKING:
-    from wsvd_cli.models.counts import Design
 
 
 @dataclass(frozen=True)
 class Fitted:
     """A fit beside the data that it describes: all that predictions need."""
 
-    fit: Fit
-    matrix: Matrix
-    design: Design | None = None
-    errors: RowSource | None = None
+    model: ModelKind
+    fit: Fit[Any]
+    data: Data
 
-    def predict(
-        self,
-        runner: Runner,
-        kind: str,
-        genes: Array | None = None,
-        log_normalize: bool = False,
-        sd: bool = False,
-    ) -> Iterator[dict[str, Array]]:
-        """Runs of rows, as {"value": ..., "sd": ...}."""
-        from wsvd_cli.models import counts, gaussian
-
-        source = self.matrix.source
-        if self.design is not None:
-            return counts.impute(runner, source, self.design, self.fit, genes, kind, log_normalize, sd)
-        return gaussian.impute(runner, source, self.fit, genes, kind, sd, self.errors)
+    def impute(self, runner: Runner, request: Request) -> Imputed:
+        return self.model.load().impute(runner, self.data, self.fit, request)
 
 
-def prediction_dtype(matrix: Matrix, model: str) -> np.dtype[Any]:
+def prediction_dtype(matrix: Matrix, model: ModelKind) -> np.dtype[Any]:
     """Single precision, except where that would round the observed values."""
-    single = model == "poisson" or matrix.source.read(0, 1).dtype == np.float32
+    single = model.needs_counts or matrix.source.read(0, 1).dtype == np.float32
     return np.dtype(np.float32 if single else np.float64)
 
 

@@ -5,73 +5,87 @@ from typing import Any
 
 import numpy as np
 
-from wsvd_cli.api import slots
-from wsvd_cli.api.design import build_design
+from wsvd_cli.api.data import data_for
 from wsvd_cli.api.job import Job
 from wsvd_cli.api.matching import match_genes
-from wsvd_cli.api.matrix import Matrix, open_matrix, require_counts
-from wsvd_cli.api.standard_errors import open_standard_errors
-from wsvd_cli.api.stored import inherit, storable, stored_value
+from wsvd_cli.api.matrix import open_matrix
+from wsvd_cli.api.models import ModelKind
+from wsvd_cli.api.storage.params import inherit, storable
+from wsvd_cli.api.storage.reading import Stored, find_fit
+from wsvd_cli.api.storage.slots import Slots
+from wsvd_cli.api.storage.writing import check_key, fit_values, scanpy_values
 from wsvd_cli.engine.source import Array
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log, stage
 from wsvd_cli.io.dataset import Annotations, Dataset
-from wsvd_cli.models import counts, gaussian
-from wsvd_cli.models.result import Fit, Projection
+from wsvd_cli.models.axes import PerGene, field_types, map_rows
+from wsvd_cli.models.design import Batches, Design
+from wsvd_cli.models.result import Fit, Projection, Result
 from wsvd_cli.settings.commands import CountData, Project, StandardErrors
-from wsvd_cli.settings.resolve import flag, setting_names
+from wsvd_cli.settings.resolve import amended, flag, setting_names
 
 LEAST_OVERLAP = 0.25  # of the genes that the reference was fitted on
 
-_COUNT_SETTINGS, _ERROR_SETTINGS = setting_names(CountData), setting_names(StandardErrors)
-_APPLICABLE = {"poisson": _COUNT_SETTINGS, "wsvd": _ERROR_SETTINGS, "ppca": []}
+_ABOUT_DATA = [*setting_names(CountData), *setting_names(StandardErrors)]
 
 
 def project(job: Job, settings: Project) -> Annotations:
     """The task of `project`."""
     if settings.reference is None:
         raise UsageError("Name the fitted data with --reference.")
-    slots.check_key(job.dataset, settings.key_added)
-    reference = job.open(settings.reference)
-    record, fit = slots.load_record(reference, settings.key), slots.load_fit(reference, settings.key)
-    if "reference" in record["params"]:
-        raise DataError(f"{reference.name} is itself a projection. Give the data that was fitted instead.")
-    settings = _as_the_reference(job.dataset, settings, record)
-    gene_map = _gene_map(job.dataset, reference, fit)
+    check_key(job.dataset, settings.key_added)
+    stored = find_fit(job.open(settings.reference), settings.key)
+    if stored.is_projection:
+        raise DataError(
+            f"{stored.dataset.name} is itself a projection. Give the data that was fitted instead."
+        )
+    model, fit = stored.model, stored.fit()
+    settings = _as_the_reference(job.dataset, settings, stored)
+    gene_map = _gene_map(job.dataset, stored.dataset, fit)
     matrix = open_matrix(job, settings.layer)
     with stage("projecting"):
-        if fit.model == "poisson":
-            design = _design(matrix, settings, record)
-            found = counts.project(job.runner, matrix.source, matrix.stats, design, fit, gene_map)
-        else:
-            errors = open_standard_errors(job, settings)
-            found = gaussian.project(job.runner, matrix.source, matrix.stats, fit, gene_map, errors)
-    log.info(f"Projected {found.cells_used.sum():,} cells onto {fit.scores.shape[1]} components.")
-    params = storable(settings, ["reference", "key", "layer", *_APPLICABLE[fit.model]])
-    projected = _on_the_query(fit, found, gene_map)
-    return Annotations(slots.fit_values(job.dataset, projected, settings.key_added, {"params": params}))
+        data = data_for(job, matrix, model, settings, fit.design)
+        if "batch" not in settings.given:
+            data = replace(data, design=_with_batches(data.design, stored, job.dataset.shape[0]))
+        found = model.load().project(job.runner, data, fit, gene_map, model.options(settings))
+    log.info(f"Projected {found.cells_used.sum():,} cells onto {fit.rank} components.")
+    params = storable(settings, ["reference", "key", "layer", *_applicable(model)])
+    slots, result = Slots(settings.key_added), _on_the_query(fit, found, gene_map)
+    values = fit_values(job.dataset, slots, result, model.name, params, None)
+    return Annotations(values | scanpy_values(job.dataset, slots, result, model.name))
 
 
-def _as_the_reference(query: Dataset, settings: Project, record: dict[str, Any]) -> Project:
-    """The settings, completed with the reference's columns, and its layers where the query has them too."""
-    params, applicable = record["params"], _APPLICABLE[str(record["model"])]
-    if foreign := settings.given & {*_COUNT_SETTINGS, *_ERROR_SETTINGS} - set(applicable):
+def _applicable(model: ModelKind) -> list[str]:
+    return [name for name in _ABOUT_DATA if name in model.settings]
+
+
+def _as_the_reference(query: Dataset, settings: Project, reference: Stored) -> Project:
+    """The settings, completed with the reference's. Layers and batches apply where the query has them too."""
+    params, applicable = reference.params, _applicable(reference.model)
+    if foreign := settings.given & set(_ABOUT_DATA) - set(applicable):
         raise UsageError(f"{flag(min(foreign))} does not apply to the reference's model. Leave it out.")
-    covariates = stored_value(params, "covariate") or ()
+    covariates = params.get("covariate", ())
     if "covariate" in settings.given and len(settings.covariate) != len(covariates):
         raise UsageError(
             f"The reference's covariates are: {', '.join(covariates) or 'none'}. "
             "Give --covariate once for each, in that order, or not at all."
         )
-    held = {"layer": "layers", "se_layer": "layers", "batch": "obs"}
-    names = [name for name, group in held.items() if params.get(name) in query.keys(group)]
-    return inherit(settings, params, [*names, "size_factors", "covariate", "allow_fractional"])
+    layers = [name for name in ("layer", "se_layer") if params.get(name) in query.keys("layers")]
+    settings = inherit(settings, params, {*applicable} - {"se", "se_layer"} | {*layers})
+    if "batch" in settings.given:
+        return settings
+    return amended(settings, {"batch": tuple(name for name in settings.batch if name in query.keys("obs"))})
 
 
-def _gene_map(query: Dataset, reference: Dataset, fit: Fit) -> Array:
+def _gene_map(query: Dataset, reference: Dataset, fit: Fit[Any]) -> Array:
     gene_map = match_genes(query, reference)
-    shared, fitted = fit.genes_used[gene_map[gene_map >= 0]].sum(), fit.genes_used.sum()
-    needed = max(fit.scores.shape[1], int(np.ceil(LEAST_OVERLAP * fitted)))
+    shared, fitted, kept = fit.genes_used[gene_map[gene_map >= 0]].sum(), fit.n_genes, fit.genes_used.sum()
+    needed = max(fit.rank, int(np.ceil(LEAST_OVERLAP * fitted)))
+    if kept < needed:
+        raise DataError(
+            f"{reference.name} has kept {kept:,} of the {fitted:,} genes that it was fitted on, "
+            f"and at least {needed:,} are needed. Give the reference with all of its genes."
+        )
     overlap = f"{query.name} has {shared:,} of the {fitted:,} genes that {reference.name} was fitted on"
     if shared < needed:
         ours, theirs = (str(dataset.labels("var")[0]) for dataset in (query, reference))
@@ -79,37 +93,32 @@ def _gene_map(query: Dataset, reference: Dataset, fit: Fit) -> Array:
             f"{overlap}, and at least {needed:,} are needed. Check that both name genes alike "
             f"({ours!r} and {theirs!r} come first), or fit the reference on the genes that they share."
         )
+    if kept < fitted:
+        log.warning(
+            f"{reference.name} has lost {fitted - kept:,} of its fitted genes, which count as unobserved."
+        )
     log.info(f"{overlap}{'' if shared == fitted else '; the rest count as unobserved'}.")
     return gene_map
 
 
-def _design(matrix: Matrix, settings: Project, record: dict[str, Any]) -> counts.Design:
-    require_counts(matrix, settings.allow_fractional)
-    design, _ = build_design(matrix.dataset, settings, matrix.stats.cell_total > 0, record["levels"])
-    if settings.batch or "batch" not in record["params"]:
-        return design
-    log.info("The new cells have no column %r, so they count as one new batch.", record["params"]["batch"])
-    one_batch = np.zeros(matrix.dataset.shape[0], np.int64)
-    return replace(design, batch=one_batch, batch_levels=np.array(["(the projected cells)"]))
+def _with_batches(design: Design, reference: Stored, n_cells: int) -> Design:
+    """A grouping for each of the reference's. Where the new cells lack its column, they are one new batch."""
+    batches = {batch.name: batch for batch in design.batches}
+    for name in (names := reference.params.get("batch", ())):
+        if name not in batches:
+            log.info("The new cells have no column %r, so they count as one new batch.", name)
+            batches[name] = Batches(name, np.zeros(n_cells, np.int32), np.array(["(the projected cells)"]))
+    return replace(design, batches=tuple(batches[name] for name in names))
 
 
-def _on_the_query(reference: Fit, found: Projection, gene_map: Array) -> Fit:
-    """The reference's fit with the new cells, and a row for each of their genes: zero if it lacks one."""
+def _on_the_query(reference: Result, found: Projection, gene_map: Array) -> Result:
+    """The reference's result with the new cells, and a row for each of their genes: zero if it lacks one."""
 
     def mapped(per_gene: Array) -> Array:
         rows = per_gene[gene_map]
         rows[gene_map < 0] = 0
         return rows
 
-    return replace(
-        reference,
-        scores=found.scores,
-        cells_used=found.cells_used,
-        cell_intercept=found.cell_intercept,
-        loadings=mapped(reference.loadings),
-        gene_intercept=mapped(reference.gene_intercept),
-        genes_used=mapped(reference.genes_used),
-        gene_sigma2=None if reference.gene_sigma2 is None else mapped(reference.gene_sigma2),
-        per_gene={},
-        state={"left_out": {"cells with nothing observed": int((~found.cells_used).sum())}},
-    )
+    parts = {name: getattr(reference, name) for name in field_types(Result)} | vars(found)
+    parts["left_out"] = {"cells with too little observed": int((~found.cells_used).sum())}
+    return map_rows(Result(**parts), PerGene, mapped)

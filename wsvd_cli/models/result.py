@@ -1,50 +1,61 @@
 """What every model returns."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from wsvd_cli.engine.loop import Trace
 from wsvd_cli.engine.source import Array
+from wsvd_cli.models.axes import PerCell, PerGene
+from wsvd_cli.models.design import Design
 
 MIN_AUTO_RANK = 2
 MAX_AUTO_RANK = 50
 
 
-@dataclass
-class Fit:
-    """A fitted model, with a row for every cell and gene of the input, and all that predictions need."""
-
-    model: str  # "poisson", "wsvd" or "ppca"
-    scores: Array  # cells × k, float32; zero rows for cells left out
-    loadings: Array  # genes × k, orthonormal; zero rows for genes left out
-    variance: Array  # of each column of scores, over the cells used
-    variance_ratio: Array  # each component's share of the variance, or of the deviance for counts
-    gene_intercept: Array
-    genes_used: Array
-    cells_used: Array
-    trace: Trace
-    gene_sigma2: Array | None = None
-    cell_intercept: Array | None = None
-    per_gene: dict[str, Array] = field(default_factory=dict)  # the model's own arrays, genes × anything
-    state: dict[str, Any] = field(default_factory=dict)  # its other numbers, strings and small arrays
-
-
-@dataclass
+@dataclass(kw_only=True)
 class Projection:
-    """New cells placed in a fitted model's space."""
+    """Cells placed in a model's space. Those left out have rows of zeros."""
 
-    scores: Array
-    cells_used: Array
-    cell_intercept: Array | None = None
+    factors: PerCell  # the model's own
+    embedding: PerCell  # for neighbours: float32, ordered by variance, of any width
+    cells_used: PerCell
+    cell_intercept: PerCell | None = None
+    novelty: PerCell | None = None  # of a new cell: higher is less like any cell of the reference
+    novel: PerCell | None = None
 
 
-def scatter_rows(values: Array, used: Array) -> Array:
-    """`values` in the rows marked `used`, and zeros in the others."""
-    everything = np.zeros((len(used), *values.shape[1:]), values.dtype)
-    everything[used] = values
-    return everything
+@dataclass(kw_only=True)
+class Result(Projection):
+    """What users see of a fit or a projection.
+
+    Without batches or covariates, the linear predictor is the two intercepts plus factors @ loadings.T.
+    """
+
+    loadings: PerGene  # rows of zeros for genes left out
+    axes: PerGene  # orthonormal: which genes rise along each column of the embedding
+    variance: Array  # of each column of the embedding, over the cells used
+    variance_ratio: Array  # each column's share of the variance, or of the deviance for counts
+    gene_intercept: PerGene
+    genes_used: PerGene
+    gene_sigma2: PerGene | None = None
+    trace: Trace
+    of_counts: bool  # whether the values were taken as counts, whose totals measure depth
+    left_out: dict[str, int] = field(default_factory=dict)  # how many cells and genes, by reason
+
+    @property
+    def rank(self) -> int:
+        return self.factors.shape[1]
+
+
+@dataclass(kw_only=True)
+class Fit[State](Result):
+    """A fitted model, with all that predictions need."""
+
+    n_cells: int  # these two were used, and stay as they are in a subset
+    n_genes: int
+    design: Design
+    state: State
 
 
 def principal_axes(score_moment: Array, loadings: Array) -> tuple[Array, Array, Array]:

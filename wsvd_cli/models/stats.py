@@ -29,6 +29,7 @@ class MatrixStats:
     gene_total: Array
     gene_cells: Array  # the number of cells in which the gene is positive
     sum_y_log_share: Array  # Σ_i y_ij log(y_ij / cell_total_i)
+    cell_entry: Array  # one entry of each cell, as if at random: its gene, or −1, and its value
     missing: Entry | None
     infinite: Entry | None
     negative: Entry | None
@@ -51,7 +52,9 @@ def measure_matrix(runner: Runner, source: RowSource, genes: Array | None = None
             if cell >= 0 and first[kind] is None:
                 first[kind] = Entry(start + int(cell), int(gene), float(value))
     total, cells, entropy = np.ascontiguousarray(sums["genes"].T)
-    return MatrixStats(np.concatenate(sums["cell_total"]), total, cells, entropy, **first)
+    return MatrixStats(
+        np.concatenate(sums["cell_total"]), total, cells, entropy, np.concatenate(sums["entry"]), **first
+    )
 
 
 def _entries(rows: Rows) -> tuple[Array, Array, Array]:
@@ -66,13 +69,21 @@ def _entries(rows: Rows) -> tuple[Array, Array, Array]:
 def _survey_block(parts: tuple[Array, Array, Array], _: None, counted: Array) -> tuple[None, Sums]:
     cell_total, genes = np.zeros(len(parts[0]) - 1), np.zeros((len(counted), 3))
     odd = np.full((len(_ODDITIES), 3), -1.0)
-    _tally(*parts, counted, cell_total, genes, odd)
-    return None, {"cell_total": [cell_total], "genes": genes, "odd": [odd]}
+    entry = np.full((len(cell_total), 2), -1.0)
+    _tally(*parts, counted, cell_total, genes, odd, entry)
+    return None, {"entry": [entry], "cell_total": [cell_total], "genes": genes, "odd": [odd]}
 
 
 @kernel
 def _tally(
-    offsets: Array, columns: Array, values: Array, counted: Array, cell_total: Array, genes: Array, odd: Array
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    counted: Array,
+    cell_total: Array,
+    genes: Array,
+    odd: Array,
+    entry: Array,
 ) -> None:
     for cell in range(len(cell_total)):
         first, last = np.uint64(offsets[cell]), np.uint64(offsets[cell + 1])
@@ -82,11 +93,17 @@ def _tally(
             total += y if (y > 0) & (y < np.inf) & counted[np.uint32(columns[at])] else 0.0
             whole &= (y >= 0) & (y < np.inf) & (y == np.floor(y))
         cell_total[cell], log_total = total, np.log(total)
+        shuffle = np.int64(min(16 * total, 2.0**30)) * 1640531527
+        least = np.int64(0x100000000)
         for at in range(first, last):
             y, gene = np.float64(values[at]), np.uint32(columns[at])
             if y > 0 and y < np.inf and counted[gene]:
                 genes[gene, 0] += y
                 genes[gene, 1] += 1
+                place = (np.int64(gene) * 2654435761 + shuffle) & 0xFFFFFFFF
+                if place < least:
+                    least = place
+                    entry[cell, 0], entry[cell, 1] = gene, y
                 genes[gene, 2] += y * ((_LOGS[int(y)] if whole and y < len(_LOGS) else np.log(y)) - log_total)
             if not whole and not (y >= 0 and y < np.inf and y == np.floor(y)):
                 kind = 0 if y != y else 1 if abs(y) == np.inf else 2 if y < 0 else 3

@@ -9,13 +9,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from wsvd_cli import __version__
-from wsvd_cli.api import slots
+from wsvd_cli.api.storage.reading import find_fit
 from wsvd_cli.engine.source import Array
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log, stage
 from wsvd_cli.io.dataset import Categories, Dataset
 from wsvd_cli.io.write.atomic import atomic
-from wsvd_cli.models.result import Fit
+from wsvd_cli.models.result import Result
 from wsvd_cli.report import evidence, plots
 from wsvd_cli.report.evidence import Column, Depth
 from wsvd_cli.report.umap import umap
@@ -50,27 +50,28 @@ def write_report(dataset: Dataset, path: Path, color: str | None = None, key: st
 
 
 def _content(dataset: Dataset, color: str | None, key: str | None) -> dict[str, Any]:
-    fit, params = slots.load_fit(dataset, key), slots.load_record(dataset, key)["params"]
+    stored = find_fit(dataset, key)
+    fit, params = stored.result(), stored.params
     if not fit.cells_used.any():
         raise DataError(f"None of the cells in {dataset.name} was fitted, so there is nothing to report.")
-    explains = "deviance" if fit.model == "poisson" else "variance"
+    explains, are_counts = stored.model.explains, stored.model.needs_counts
     return {
         **_about_cells(dataset, fit, params, color),
         "name": Path(dataset.name).name,
-        "model": _MODELS[fit.model],
+        "model": _MODELS[stored.model.name],
         "version": __version__,
         "fit": fit,
         "explains": explains,
         "params": {name: ", ".join(map(str, np.ravel(value))) for name, value in params.items()},
-        "checks": [*_traces(fit), _explained(fit, explains), _dispersion(fit)],
-        "top_genes": _top_genes(fit.loadings, dataset.gene_symbols()),
-        "left_out": {reason: int(count) for reason, count in fit.state.get("left_out", {}).items() if count},
+        "checks": [*_traces(fit, are_counts), _explained(fit, explains), _dispersion(fit, are_counts)],
+        "top_genes": _top_genes(fit.axes, dataset.gene_symbols()),
+        "left_out": {reason: int(count) for reason, count in fit.left_out.items() if count},
     }
 
 
-def _about_cells(dataset: Dataset, fit: Fit, params: dict[str, Any], color: str | None) -> dict[str, Any]:
+def _about_cells(dataset: Dataset, fit: Result, params: dict[str, Any], color: str | None) -> dict[str, Any]:
     """The maps of the cells, and how their scores go with depth, batch and `color`."""
-    batch = params.get("batch", "batch")
+    batch = params.get("batch", ["batch"])[0]
     columns = {batch: evidence.read_column(dataset, batch, True)} if batch in dataset.keys("obs") else {}
     if color is not None and color not in columns:
         columns[color] = evidence.read_column(dataset, color)
@@ -82,7 +83,7 @@ def _about_cells(dataset: Dataset, fit: Fit, params: dict[str, Any], color: str 
     correlations = {
         name: found
         for name, column in compared.items()
-        if (found := evidence.correlations(fit.scores[checked], column)) is not None
+        if (found := evidence.correlations(fit.embedding[checked], column)) is not None
     }
     color = color or next((name for name in (batch, *measures) if name in correlations), None)
     colour: Column | None
@@ -94,7 +95,7 @@ def _about_cells(dataset: Dataset, fit: Fit, params: dict[str, Any], color: str 
 
     return {
         "cautions": _cautions({name: correlations.get(name) for name in (*measures, batch)}),
-        "maps": _maps(fit.scores[drawn], colour),
+        "maps": _maps(fit.embedding[drawn], colour),
         "color": color,
         "legend": legend,
         "drawn": len(drawn),
@@ -103,7 +104,7 @@ def _about_cells(dataset: Dataset, fit: Fit, params: dict[str, Any], color: str 
     }
 
 
-def _depth(dataset: Dataset, fit: Fit, layer: str | None) -> Depth | None:
+def _depth(dataset: Dataset, fit: Result, layer: str | None) -> Depth | None:
     try:
         return evidence.measure_depth(dataset.matrix(layer), fit.cells_used)
     except (DataError, UsageError) as error:
@@ -111,10 +112,10 @@ def _depth(dataset: Dataset, fit: Fit, layer: str | None) -> Depth | None:
         return None
 
 
-def _depth_measures(fit: Fit, depth: Depth | None) -> dict[str, Column]:
+def _depth_measures(fit: Result, depth: Depth | None) -> dict[str, Column]:
     if depth is None:
         return {}
-    if fit.model != "poisson" and fit.state.get("transform") != "log":
+    if not fit.of_counts:
         return {"values observed": depth.detected}
     log_total = np.log10(np.where(depth.total > 0, depth.total, np.nan))
     return {"log₁₀ total count": log_total, "genes detected": depth.detected}
@@ -148,7 +149,7 @@ def _cautions(correlations: dict[str, Array | None]) -> list[tuple[str, list[int
     ]
 
 
-def _traces(fit: Fit) -> list[Picture]:
+def _traces(fit: Result, are_counts: bool) -> list[Picture]:
     objective, sigma2 = np.array(fit.trace.objective), np.array(fit.trace.sigma2)
     shortfall = objective[-1:] - objective
     if np.sum(shortfall > 0) < 2:
@@ -158,26 +159,25 @@ def _traces(fit: Fit) -> list[Picture]:
         convergence = Picture(
             "Convergence", caption, plots.trace(shortfall[shortfall > 0], "Shortfall", True)
         )
-    what = "Variance beyond Poisson" if fit.model == "poisson" else "Noise variance"
+    what = "Variance beyond Poisson" if are_counts else "Noise variance"
     if not len(sigma2) or np.ptp(sigma2) == 0:
         return [convergence, Picture("σ²", f"{what}: {sigma2[-1]:.4g} throughout." if len(sigma2) else "")]
     caption = f"{what}{'' if fit.gene_sigma2 is None else ', averaged over genes'}. It should level off."
     return [convergence, Picture("σ²", caption, plots.trace(sigma2, "σ²"))]
 
 
-def _explained(fit: Fit, explains: str) -> Picture:
+def _explained(fit: Result, explains: str) -> Picture:
     caption = "If the last bars are still tall, a higher rank may find more."
     return Picture(
         f"{explains.capitalize()} explained", caption, plots.explained(fit.variance_ratio, explains)
     )
 
 
-def _dispersion(fit: Fit) -> Picture:
-    title, are_counts = "Dispersion against mean", fit.model == "poisson"
+def _dispersion(fit: Result, are_counts: bool) -> Picture:
+    title = "Dispersion against mean"
     if fit.gene_sigma2 is None or np.ptp(fit.gene_sigma2[fit.genes_used]) == 0:
         return Picture(title, "All genes share one σ² in this fit.")
-    # A projection does not carry the reference's mean counts, which are near those of the intercept.
-    mean = fit.per_gene.get("mean", np.exp(fit.gene_intercept)) if are_counts else fit.gene_intercept
+    mean = np.exp(fit.gene_intercept) if are_counts else fit.gene_intercept
     shown = fit.genes_used & (fit.gene_sigma2 > 0) & ((mean > 0) | (not are_counts))
     caption = "A dot for each gene. Those high up vary in ways that the components do not capture."
     return Picture(title, caption, plots.dispersion(mean[shown], fit.gene_sigma2[shown], are_counts))

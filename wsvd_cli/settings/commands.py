@@ -183,17 +183,23 @@ class CountData:
         section=DESIGN,
         help="The obs column with each cell's size factor, which then fixes its offset.",
     )
-    batch: str | None = setting(
-        default=None,
-        kind=text("COLUMN"),
+    batch: Sequence[str] = setting(
+        default=(),
+        kind=values.names("COLUMN"),
         section=DESIGN,
-        help="The obs column of batch labels. Each gene gets an offset in each batch.",
+        help="An obs column of batch labels. Each gene gets an offset in each batch. Several may be given.",
     )
     covariate: Sequence[str] = setting(
         default=(),
         kind=values.names("COLUMN"),
         section=DESIGN,
         help="An obs column, numeric or categorical, to keep out of the scores. Several may be given.",
+    )
+    min_counts: float | Literal["auto"] = setting(
+        default="auto",
+        kind=either(AMOUNT, "auto"),
+        section=INPUT,
+        help="Leave out cells with fewer counts. auto leaves out the empty droplets of an unfiltered matrix.",
     )
     allow_fractional: bool = setting(
         default=False,
@@ -252,12 +258,6 @@ class CountModel(CountData, Penalised, Fitting):
         kind=SWITCH,
         section=MODEL,
         help="Estimate each cell's offset, or fix it at the log of its relative size.",
-    )
-    min_counts: float | Literal["auto"] = setting(
-        default="auto",
-        kind=either(AMOUNT, "auto"),
-        section=INPUT,
-        help="Leave out cells with fewer counts. auto leaves out the empty droplets of an unfiltered matrix.",
     )
 
 

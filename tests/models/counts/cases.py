@@ -6,10 +6,12 @@ import numpy as np
 
 from wsvd_cli.engine.source import MemorySource
 from wsvd_cli.models import counts
+from wsvd_cli.models.design import Batches, Design
+from wsvd_cli.models.interface import Data, Request
 from wsvd_cli.models.stats import measure_matrix
 
 TIGHT = {"tol": 1e-6, "max_iter": 1000}
-PLAIN = counts.Design()
+PLAIN = Design()
 
 
 class Planted(NamedTuple):
@@ -31,39 +33,39 @@ def planted(cells, genes, sizes, level=0.5, sigma2=0.15, extra=0.0, depth=0.3, s
 
 def batches(codes, names=None):
     names = [f"batch{code}" for code in range(codes.max() + 1)] if names is None else names
-    return counts.Design(batch=codes, batch_levels=np.array(names))
+    return Design((Batches("batch", codes, np.array(names)),))
+
+
+def data(runner, y, design=PLAIN, eligible=None):
+    return Data(MemorySource(y), measure_matrix(runner, MemorySource(y)), design, eligible=eligible)
 
 
 def fit(runner, y, design=PLAIN, eligible=None, **options):
-    source = MemorySource(y)
-    return counts.fit(
-        runner, source, measure_matrix(runner, source), design, counts.Options(**options), eligible
-    )
+    return counts.fit(runner, data(runner, y, design, eligible), counts.Options(**options))
 
 
 def project(runner, y, reference, gene_map=None, design=PLAIN):
-    source, gene_map = MemorySource(y), np.arange(y.shape[1]) if gene_map is None else gene_map
-    return counts.project(runner, source, measure_matrix(runner, source), design, reference, gene_map)
+    gene_map = np.arange(y.shape[1]) if gene_map is None else gene_map
+    return counts.project(runner, data(runner, y, design), reference, gene_map, counts.Options())
 
 
 def impute(runner, y, found, design=PLAIN, **options):
-    chunks = list(counts.impute(runner, MemorySource(y), design, found, **options))
+    chunks = list(counts.impute(runner, data(runner, y, design), found, Request(**options)))
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
 def predictor(found):
-    return found.cell_intercept[:, None] + found.gene_intercept + found.scores @ found.loadings.T
+    return found.cell_intercept[:, None] + found.gene_intercept + found.factors @ found.loadings.T
 
 
 def loadings(found):
     """U and V, in the scale of their priors."""
-    to_scores = found.state["to_scores"]
-    return found.scores @ np.linalg.inv(to_scores), found.loadings @ to_scores.T
+    return found.factors, found.loadings
 
 
 def dispersions(found):
-    if found.state["dispersion"] == "common":
-        return np.full(len(found.loadings), found.trace.sigma2[-1])
+    if found.state.dispersion == "common":
+        return np.full(len(found.axes), found.trace.sigma2[-1])
     return found.gene_sigma2
 
 

@@ -40,7 +40,7 @@ def check_finite(runner, y, found):
     assert (np.diff(found.trace.objective) >= 0).all()
     assert 0 <= found.variance_ratio.sum() <= 1 + 1e-6
     results = [found.trace.objective, found.trace.sigma2, found.variance, predictor(found)]
-    results += [*impute(runner, y, found, sd=True).values(), project(runner, y, found).scores]
+    results += [*impute(runner, y, found, sd=True).values(), project(runner, y, found).embedding]
     assert [np.isfinite(values).all() for values in results] == [True] * len(results)
 
 
@@ -51,7 +51,7 @@ def test_awkward_counts_give_finite_results(runner, name, penalty, dispersion):
     y, rank = AWKWARD[name]
     found = fit(runner, y, rank=rank, penalty=penalty, dispersion=dispersion, max_iter=30)
     assert found.cells_used.tolist() == y.any(axis=1).tolist()
-    assert not found.scores[~found.cells_used].any()
+    assert not found.embedding[~found.cells_used].any()
     check_finite(runner, y, found)
 
 
@@ -83,8 +83,8 @@ def test_one_huge_count_leaves_the_other_cells_alone(runner, count):
     y[0, 0] = count
     found = fit(runner, y)
     assert found.cells_used.all()
-    assert explained(truth[1:], found.scores[1:]) > 0.95
-    assert explained(found.scores[1:], truth[1:]) > 0.9
+    assert explained(truth[1:], found.embedding[1:]) > 0.95
+    assert explained(found.embedding[1:], truth[1:]) > 0.9
 
 
 def test_fractional_counts_fit_like_their_whole_neighbours(runner):

@@ -19,7 +19,7 @@ def variational_parts(found):
         "sigma2": dispersions(found),
         "covariance": state["score_covariance"],
         "gamma": state["factor_scale"],
-        "g": found.per_gene["prior_scale"],
+        "g": found.state.prior_scale,
     }
 
 
@@ -76,8 +76,8 @@ def test_threads_and_storage_do_not_change_a_fit(runner, penalty):
         for pool, matrix in ((single, y), (runner, sparse.csr_array(y.astype(np.int16)))):
             found = fit(pool, matrix, rank=3, penalty=penalty, max_iter=8)
             assert found.trace == expected.trace
-            assert_array_equal(found.scores, expected.scores)
-            assert_array_equal(found.loadings, expected.loadings)
+            assert_array_equal(found.embedding, expected.embedding)
+            assert_array_equal(found.axes, expected.axes)
 
 
 @pytest.mark.parametrize("dispersion", ["none", "common"])
@@ -93,8 +93,8 @@ def test_a_fit_is_a_fixed_point_of_weighted_svd_on_the_working_response(runner, 
 def test_the_standard_form_and_the_deviance_explained(runner):
     y = planted(300, 150, [0.6, 0.4, 0.3]).y
     found = fit(runner, y, rank=3)
-    assert_allclose(found.loadings.T @ found.loadings, np.eye(3), atol=1e-6)
-    assert_allclose(np.cov(found.scores.T), np.diag(found.variance), atol=1e-4 * found.variance[0])
+    assert_allclose(found.axes.T @ found.axes, np.eye(3), atol=1e-6)
+    assert_allclose(np.cov(found.embedding.T), np.diag(found.variance), atol=1e-4 * found.variance[0])
     assert (np.diff(found.variance) < 0).all()
     null = np.log(np.outer(y.sum(axis=1), y.sum(axis=0)) / y.sum())
     left, whole = (reference.deviance(y, eta, found.gene_sigma2) for eta in (predictor(found), null))

@@ -12,7 +12,7 @@ from tests.models.counts.cases import fit, impute, planted
 def test_planted_ranks_are_recovered(runner, rank):
     """600 cells × 300 genes with means about 1.6; the factors move a log mean by 0.3 down to 0.15."""
     fits = [fit(runner, planted(600, 300, np.linspace(0.3, 0.15, rank), seed=seed).y) for seed in range(10)]
-    assert sum(found.scores.shape[1] == found.state["supported_rank"] == rank for found in fits) >= 9
+    assert sum(found.embedding.shape[1] == found.state.supported_rank == rank for found in fits) >= 9
 
 
 def test_components_beyond_the_planted_ones_shrink(runner, caplog):
@@ -44,29 +44,29 @@ def test_shuffled_counts_have_no_structure_and_gain_none(runner, caplog, level, 
     y = shuffled(planted(900, 400, [0.6, 0.4, 0.3], level=level, depth=0.5, seed=seed).y)
     found = fit(runner, y)
     assert "no structure" in caplog.text
-    assert found.state["supported_rank"] == 0
+    assert found.state.supported_rank == 0
     assert correlation(impute(runner, y, found)["value"], y) < 1.2
 
 
 def test_a_trend_with_depth_is_no_structure(runner):
     rng = np.random.default_rng(1)
     y = planted(600, 300, [], extra=rng.uniform(-1.5, 1.5, (600, 1)) * rng.normal(1, 0.15, 300), depth=0).y
-    assert fit(runner, y).state["supported_rank"] == 0
+    assert fit(runner, y).state.supported_rank == 0
 
 
 def test_types_that_differ_in_depth_are_still_structure(runner):
     rng, large = np.random.default_rng(1), np.arange(600)[:, None] % 2
     found = fit(runner, planted(600, 300, [], extra=large * rng.normal(0.7, 0.6, 300)).y)
-    assert found.state["supported_rank"] == 1
+    assert found.state.supported_rank == 1
 
 
 def test_one_weak_factor_is_structure(runner):
-    assert fit(runner, planted(600, 300, [0.08]).y).state["supported_rank"] == 1
+    assert fit(runner, planted(600, 300, [0.08]).y).state.supported_rank == 1
 
 
 @pytest.mark.parametrize("name", ["pbmc3k", "pbmc_facs", "worm_neuron", "mixology_rnamix"])
 def test_shuffled_real_counts_have_no_structure(runner, public_data, name):
     y = sparse.csr_array(read_h5ad(public_data / "counts" / f"{name}.h5ad").X)[::3]
     y = y[:, np.argsort(-y.sum(axis=0))[:1000]].toarray()
-    assert fit(runner, y, rank=4).state["supported_rank"] == 4
-    assert fit(runner, shuffled(y)).state["supported_rank"] == 0
+    assert fit(runner, y, rank=4).state.supported_rank == 4
+    assert fit(runner, shuffled(y)).state.supported_rank == 0

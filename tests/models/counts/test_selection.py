@@ -20,9 +20,9 @@ def test_empty_droplets_are_left_out_and_change_nothing(runner, caplog):
     found = fit(runner, y)
     assert "unfiltered droplet matrix" in caplog.text
     assert_array_equal(np.flatnonzero(found.cells_used), 3000 + np.arange(200))
-    assert_allclose(found.scores[found.cells_used], fit(runner, cells).scores, atol=1e-4)
-    assert not found.scores[~found.cells_used].any()
-    assert sum(count for why, count in found.state["left_out"].items() if "gene" not in why) == 6000
+    assert_allclose(found.embedding[found.cells_used], fit(runner, cells).embedding, atol=1e-4)
+    assert not found.embedding[~found.cells_used].any()
+    assert sum(count for why, count in found.left_out.items() if "gene" not in why) == 6000
     assert_array_equal(project(runner, y, found).cells_used, found.cells_used)
 
 
@@ -70,6 +70,6 @@ def test_other_features_change_nothing(runner):
     y = planted(150, 80, [0.6, 0.4]).y
     antibodies = planted(150, 5, [1.0], level=5, seed=1).y
     found = fit(runner, np.hstack([y, antibodies]), eligible=np.arange(85) < 80, genes=50)
-    assert_array_equal(found.scores, fit(runner, y, genes=50).scores)
+    assert_array_equal(found.embedding, fit(runner, y, genes=50).embedding)
     assert found.genes_used.sum() == 50
-    assert not found.loadings[~found.genes_used].any()
+    assert not found.axes[~found.genes_used].any()

@@ -4,6 +4,7 @@ import numpy as np
 
 from wsvd_cli.engine.source import MemorySource
 from wsvd_cli.models import gaussian
+from wsvd_cli.models.interface import Data, Request
 from wsvd_cli.models.stats import measure_matrix
 
 TIGHT = {"tol": 1e-8, "max_iter": 3000}
@@ -13,33 +14,34 @@ def source(matrix):
     return None if matrix is None else MemorySource(matrix)
 
 
+def data(runner, x, s=None, eligible=None):
+    return Data(source(x), measure_matrix(runner, source(x)), errors=source(s), eligible=eligible)
+
+
 def weighted(runner, x, s=None, eligible=None, **options):
-    found = measure_matrix(runner, source(x))
-    return gaussian.fit_weighted(runner, source(x), found, gaussian.Options(**options), eligible, source(s))
+    return gaussian.fit_weighted(runner, data(runner, x, s, eligible), gaussian.Options(**options))
 
 
 def ppca(runner, x, **options):
-    return gaussian.fit_ppca(
-        runner, source(x), measure_matrix(runner, source(x)), gaussian.Options(**options)
-    )
+    return gaussian.fit_ppca(runner, data(runner, x), gaussian.Options(**options))
 
 
 def project(runner, x, fit, gene_map=None, s=None):
     gene_map = np.arange(x.shape[1]) if gene_map is None else gene_map
-    return gaussian.project(runner, source(x), measure_matrix(runner, source(x)), fit, gene_map, source(s))
+    return gaussian.project(runner, data(runner, x, s), fit, gene_map, gaussian.Options())
 
 
 def impute(runner, x, fit, s=None, **options):
-    chunks = list(gaussian.impute(runner, source(x), fit, errors=source(s), **options))
+    chunks = list(gaussian.impute(runner, data(runner, x, s), fit, Request(**options)))
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
 def fitted(fit):
-    return fit.gene_intercept + fit.scores @ fit.loadings.T
+    return fit.gene_intercept + fit.embedding @ fit.axes.T
 
 
 def parameters(fit):
-    return fit.per_gene["mu"], fit.per_gene["W"], fit.state["sigma2"]
+    return fit.state.mu, fit.state.W, fit.state.sigma2
 
 
 def rms(values):

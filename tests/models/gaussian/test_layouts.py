@@ -76,8 +76,8 @@ def test_counts_leave_out_empty_cells_and_quiet_genes(runner):
     y[4], y[:, 9] = 0, 0
     fit = weighted(runner, sparse.csr_array(y), genes=40, **STEPS)
     assert (fit.genes_used.sum(), fit.genes_used[9], fit.cells_used[4]) == (40, False, False)
-    assert not fit.scores[4].any()
-    assert not fit.loadings[~fit.genes_used].any()
+    assert not fit.embedding[4].any()
+    assert not fit.axes[~fit.genes_used].any()
 
 
 @pytest.mark.parametrize("model", [weighted, ppca])
@@ -92,7 +92,7 @@ def test_threads_and_spilling_change_nothing(runner, tmp_path, model, kind):
     with ThreadRunner(1, scratch=tmp_path) as alone:
         alone.require = lambda *_: [block.spill() for block in alone._in_memory]
         fit = model(alone, x, **STEPS)
-    assert_array_equal(fit.scores, expected.scores)
+    assert_array_equal(fit.embedding, expected.embedding)
     assert fit.trace == expected.trace
 
 
@@ -110,7 +110,7 @@ def test_large_fits_keep_their_accuracy_at_any_scale(runner, model, missing, uni
     truth, x, _ = planted(1700, 300, [1, 0.5], noise=noise, missing=missing)
     fit = model(runner, x * unit + offset, rank=2)
     assert rms((fitted(fit) - offset) / unit - truth) < 0.12 * noise
-    assert fit.state["sigma2"] / unit**2 == pytest.approx(noise**2, rel=0.02)
+    assert fit.state.sigma2 / unit**2 == pytest.approx(noise**2, rel=0.02)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -35,7 +35,7 @@ def test_a_flat_spectrum_converges_through_restarts(runner):
     x = np.random.default_rng(0).normal(size=(400, 300))
     fit = ppca(runner, x, rank=5, tol=1e-7)
     assert fit.trace.converged
-    assert fit.state["sigma2"] == pytest.approx(reference.ppca_closed_form(x, 5)[2], rel=1e-10)
+    assert fit.state.sigma2 == pytest.approx(reference.ppca_closed_form(x, 5)[2], rel=1e-10)
 
 
 def test_missing_values_give_the_maximum_of_the_likelihood(runner):
@@ -74,6 +74,6 @@ def test_published_proteomics_separates_its_cell_types(runner, public_data):
         .to_numpy()
     )
     fit = ppca(runner, x.to_numpy())
-    distance = np.linalg.norm(fit.scores[:, None] - fit.scores, axis=2)
+    distance = np.linalg.norm(fit.embedding[:, None] - fit.embedding, axis=2)
     assert fit.trace.converged
     assert np.mean(label[distance.argsort(axis=1)[:, 1]] == label) > 0.8

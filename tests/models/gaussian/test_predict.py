@@ -28,7 +28,7 @@ def test_projecting_the_fitted_cells_returns_their_scores(runner, options, error
     fit = weighted(runner, x, s, rank=3, **options)
     order = np.random.default_rng(0).permutation(40)
     projection = project(runner, x[:, order], fit, order, s[:, order])
-    assert_allclose(projection.scores, fit.scores, atol=1e-5)
+    assert_allclose(projection.embedding, fit.embedding, atol=1e-5)
     assert_array_equal(projection.cells_used, fit.cells_used)
 
 
@@ -36,9 +36,11 @@ def test_projecting_the_fitted_cells_returns_their_scores(runner, options, error
 def test_counts_project_to_their_scores_even_with_genes_absent(runner, model):
     y = counts(200, 300)
     fit = model(runner, sparse.csr_array(y), rank=3, genes=200)
-    assert_allclose(project(runner, y, fit).scores, fit.scores, atol=1e-4)
+    assert_allclose(project(runner, y, fit).embedding, fit.embedding, atol=1e-4)
     present = np.arange(60, 300)
-    assert rms(project(runner, y[:, present], fit, present).scores - fit.scores) < 0.15 * rms(fit.scores)
+    assert rms(project(runner, y[:, present], fit, present).embedding - fit.embedding) < 0.15 * rms(
+        fit.embedding
+    )
 
 
 @pytest.mark.parametrize("model", [weighted, ppca])
@@ -48,8 +50,8 @@ def test_an_absent_gene_is_unobserved_and_an_unknown_one_ignored(runner, model):
     query = np.column_stack([x[100:, 10:], np.full(20, 50)])
     x[:, :10] = np.nan
     assert_allclose(
-        project(runner, query, fit, np.append(np.arange(10, 40), -1)).scores,
-        project(runner, x[100:], fit).scores,
+        project(runner, query, fit, np.append(np.arange(10, 40), -1)).embedding,
+        project(runner, x[100:], fit).embedding,
         atol=1e-5,
     )
     with pytest.raises(DataError, match="none of the genes"):

@@ -15,7 +15,7 @@ def test_planted_ranks_are_recovered(runner, rank, case):
     for seed in range(10):
         missing, error = 0.2 * (case != "ppca"), 0.5 * (case == "errors")
         _, x, s = planted(300, 150, [0.3] * rank, noise=1, missing=missing, error=error, seed=seed)
-        found.append((weighted(runner, x, s) if error else ppca(runner, x)).scores.shape[1])
+        found.append((weighted(runner, x, s) if error else ppca(runner, x)).embedding.shape[1])
     assert found.count(rank) >= 9
 
 
@@ -25,7 +25,7 @@ def test_planted_ranks_are_recovered(runner, rank, case):
 def test_noisy_genes_do_not_pass_for_factors(runner, model, size, missing):
     noise = np.random.default_rng(1).lognormal(0, 0.5, 200)
     fit = model(runner, planted(500, 200, [size] * 4, noise=noise, missing=missing)[1])
-    assert fit.scores.shape[1] == 4
+    assert fit.embedding.shape[1] == 4
     assert fit.gene_sigma2 is None
 
 
@@ -34,14 +34,14 @@ def test_overstated_errors_do_not_stall_the_choice_under_gene_noise(runner):
     rng = np.random.default_rng(0)
     s = rng.uniform(0.5, 1.5, truth.shape)
     fit = weighted(runner, rng.normal(truth, 0.7 * s), s, noise="gene")
-    assert fit.scores.shape[1] == 2
+    assert fit.embedding.shape[1] == 2
     assert fit.trace.converged
 
 
 @MODELS
 def test_logged_counts_keep_about_their_planted_rank(runner, model):
     """The log of small counts bends the three factors, and depth adds one."""
-    assert 3 <= model(runner, counts(500, 300)).scores.shape[1] <= 7
+    assert 3 <= model(runner, counts(500, 300)).embedding.shape[1] <= 7
 
 
 @MODELS
@@ -60,7 +60,7 @@ def test_variance_explained_counts_observed_values_only(runner, caplog, model):
 @MODELS
 @pytest.mark.parametrize("missing", [0, 0.1])
 def test_few_cells_and_many_genes(runner, model, missing):
-    assert model(runner, planted(20, 2000, [1, 1, 1], missing=missing)[1]).scores.shape[1] == 3
+    assert model(runner, planted(20, 2000, [1, 1, 1], missing=missing)[1]).embedding.shape[1] == 3
 
 
 @MODELS
@@ -68,7 +68,7 @@ def test_few_cells_and_many_genes(runner, model, missing):
 def test_factors_far_below_the_first_are_found_among_gaps(runner, model, rank):
     truth, x, _ = planted(300, 100, 0.6 ** np.arange(12), noise=0.001, missing=0.3)
     fit = model(runner, x, rank=rank)
-    assert fit.scores.shape[1] == 12
+    assert fit.embedding.shape[1] == 12
     assert rms(fitted(fit) - truth) < 0.001
 
 
@@ -77,7 +77,7 @@ def test_factors_far_below_the_first_are_found_among_gaps(runner, model, rank):
 def test_data_without_noise_is_fitted_exactly(runner, model, missing):
     truth, x, _ = planted(100, 40, [1] * 4, noise=0, missing=missing)
     fit = model(runner, x)
-    assert fit.scores.shape[1] == 4
+    assert fit.embedding.shape[1] == 4
     assert_allclose(fitted(fit), truth, atol=1e-4)
 
 
@@ -85,20 +85,20 @@ def test_data_without_noise_is_fitted_exactly(runner, model, missing):
 @pytest.mark.parametrize("missing", [0, 0.3])
 @pytest.mark.parametrize("noise", [0.5, np.geomspace(0.2, 2, 60)])
 def test_noise_alone_is_called_noise(runner, caplog, model, missing, noise):
-    assert model(runner, planted(200, 60, [0], noise=noise, missing=missing)[1]).scores.shape[1] == 2
+    assert model(runner, planted(200, 60, [0], noise=noise, missing=missing)[1]).embedding.shape[1] == 2
     assert "no structure" in caplog.text
 
 
 @pytest.mark.parametrize("options", [{"penalty": 2}, {"solver": "em"}])
 def test_a_fixed_penalty_takes_its_rank_from_the_variational_form(runner, options):
-    assert weighted(runner, planted(150, 60, [1] * 5, missing=0.1)[1], **options).scores.shape[1] == 5
+    assert weighted(runner, planted(150, 60, [1] * 5, missing=0.1)[1], **options).embedding.shape[1] == 5
 
 
 @MODELS
 def test_a_rank_asked_for_is_given_on_principal_axes(runner, model):
     fit = model(runner, planted(300, 200, [1, 0.5], missing=0.1)[1], rank=8)
-    assert np.linalg.matrix_rank(fit.scores) == 8
-    assert_allclose(fit.loadings.T @ fit.loadings, np.eye(8), atol=1e-10)
-    assert_allclose(np.cov(fit.scores.T), np.diag(fit.variance), atol=1e-4)
+    assert np.linalg.matrix_rank(fit.embedding) == 8
+    assert_allclose(fit.axes.T @ fit.axes, np.eye(8), atol=1e-10)
+    assert_allclose(np.cov(fit.embedding.T), np.diag(fit.variance), atol=1e-4)
     assert (np.diff(fit.variance) < 0).all()
     assert fit.variance_ratio.sum() == pytest.approx(1.25 / 1.5, abs=0.04)

@@ -68,9 +68,9 @@ def test_empty_rows_and_columns_are_left_out_and_reported(runner, caplog, layout
     _, x, _ = planted(100, 20, [1, 0.5], missing=0.1)
     padded = np.pad(x, ((900, 0), (0, 1)), constant_values=np.nan)  # one block is wholly empty
     fit = model(runner, layout(padded), rank=2, **options)
-    assert fit.state["left_out"] == {"genes with nothing observed": 1, "cells with nothing observed": 900}
+    assert fit.left_out == {"genes with nothing observed": 1, "cells with nothing observed": 900}
     assert "Left out 900 cells" in caplog.text
-    assert not fit.scores[:900].any()
+    assert not fit.embedding[:900].any()
     assert_allclose(fitted(fit)[900:, :20], fitted(model(runner, x, rank=2, **options)), atol=1e-4)
 
 
@@ -91,4 +91,4 @@ def test_awkward_small_matrices_give_finite_fits(runner, seed):
     for fit in (ppca(runner, x, rank=rank), weighted(runner, x, s, rank=rank, **choices[rng.integers(6)])):
         assert np.isfinite(fitted(fit)).all()
         assert np.isfinite(fit.trace.objective).all()
-        assert fit.scores.shape[1] == (rank or fit.scores.shape[1])
+        assert fit.embedding.shape[1] == (rank or fit.embedding.shape[1])

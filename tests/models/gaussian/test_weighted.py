@@ -26,7 +26,7 @@ def test_the_objective_is_as_stated_and_never_falls(runner, solver, penalty):
     _, x, s = planted(100, 1000, [1, 0.6, 0.3], noise=0.3, error=1)
     fit = weighted(runner, x, s, rank=3, penalty=penalty, solver=solver, tol=1e-4, max_iter=6)
     assert (np.diff(fit.trace.objective) > 0).all()
-    nuclear = np.linalg.svd(fitted(fit) - fit.per_gene["mu"], compute_uv=False)[:3].sum()
+    nuclear = np.linalg.svd(fitted(fit) - fit.state.mu, compute_uv=False)[:3].sum()
     expected = reference.log_likelihood(x, s, fitted(fit), fit.trace.sigma2[-1]) - penalty * nuclear
     assert fit.trace.objective[-1] == pytest.approx(expected, rel=1e-7)
 
@@ -36,15 +36,13 @@ def test_the_objective_is_as_stated_and_never_falls(runner, solver, penalty):
 def test_the_variational_objective_is_as_stated(runner, noise, error, missing):
     _, x, s = planted(70, 30, [1, 0.5], error=error, missing=missing)
     fit = weighted(runner, x, s, rank=4, noise=noise)
-    sigma2 = fit.state["sigma2"] if noise == "common" else fit.gene_sigma2
-    scale = fit.per_gene["prior_scale"]
-    mean = np.column_stack([fit.per_gene["W"], fit.per_gene["mu"]])
-    covariance = cholesky.unpack(fit.state["gene_covariance"])
-    expected = reference.variational_bound(
-        x, s, sigma2, mean, covariance, np.outer(scale, fit.state["gamma"])
-    )
+    sigma2 = fit.state.sigma2 if noise == "common" else fit.gene_sigma2
+    scale = fit.state.prior_scale
+    mean = np.column_stack([fit.state.W, fit.state.mu])
+    covariance = cholesky.unpack(fit.state.gene_covariance)
+    expected = reference.variational_bound(x, s, sigma2, mean, covariance, np.outer(scale, fit.state.gamma))
     if noise == "gene":
-        variance = fit.per_gene["variance"]
+        variance = fit.state.variance
         ratios = np.append(0.01 * variance / sigma2, variance / variance.mean() / scale)
         expected += (np.log(ratios) + 1 - ratios).sum() / 2
     assert fit.trace.objective[-1] == pytest.approx(expected, rel=1e-9)
@@ -65,7 +63,7 @@ def test_both_solvers_reach_one_optimum_and_the_default_sooner(runner):
     _, x, s = planted(50, 30, [1, 0.5], error=0.7, missing=0.1)
     als, em = (weighted(runner, x, s, rank=2, penalty=1, solver=name, **TIGHT) for name in ("als", "em"))
     assert_allclose(fitted(als), fitted(em), atol=1e-4)
-    assert als.state["sigma2"] == pytest.approx(em.state["sigma2"], rel=1e-5)
+    assert als.state.sigma2 == pytest.approx(em.state.sigma2, rel=1e-5)
     assert 2 * len(als.trace.objective) < len(em.trace.objective)
 
 
@@ -86,15 +84,15 @@ def test_sigma2_can_be_fixed_at_zero(runner):
     fit = weighted(runner, x, s, rank=2, penalty=0, sigma2=0, **TIGHT)
     score = np.nan_to_num(x - fitted(fit)) / s**2
     assert set(fit.trace.sigma2) == {0}
-    assert_allclose(score @ fit.loadings, 0, atol=1e-3)
-    assert_allclose(score.T @ fit.scores, 0, atol=1e-2)
+    assert_allclose(score @ fit.axes, 0, atol=1e-3)
+    assert_allclose(score.T @ fit.embedding, 0, atol=1e-2)
 
 
 def test_defaults_recover_the_signal_and_sigma2_under_large_errors(runner):
     truth, x, s = planted(2000, 1000, 0.5 * np.linspace(1, 0.1, 10), noise=0.3, error=2)
     fit = weighted(runner, x, s, rank=10)
     assert rms(fitted(fit) - truth) < 0.090
-    assert fit.state["sigma2"] == pytest.approx(0.09, rel=0.03)
+    assert fit.state.sigma2 == pytest.approx(0.09, rel=0.03)
     assert len(fit.trace.objective) < 12
 
 
@@ -103,7 +101,7 @@ def test_each_gene_gets_its_own_noise(runner):
     noise = np.geomspace(0.1, 3, 30)
     x = truth + noise * np.random.default_rng(1).normal(size=truth.shape)
     fit = weighted(runner, x, noise="gene")
-    assert fit.scores.shape[1] == 2
+    assert fit.embedding.shape[1] == 2
     assert_allclose(np.sqrt(fit.gene_sigma2), noise, rtol=0.1)
     assert fit.trace.sigma2[-1] == pytest.approx(fit.gene_sigma2.mean())
 
@@ -122,5 +120,5 @@ def test_published_effects_and_errors(runner, public_data):
     held = (np.random.default_rng(0).random(x.shape) < 0.1) & ~np.isnan(x + s)
     fit = weighted(runner, np.where(held, np.nan, x), s)
     assert fit.trace.converged
-    assert fit.state["left_out"] == {"cells with nothing observed": 705}
+    assert fit.left_out == {"cells with nothing observed": 705}
     assert rms((fitted(fit) - x)[held]) < 0.9 * rms((np.nanmean(x, axis=0) - x)[held])

@@ -1,24 +1,15 @@
-"""Size factors, batches and covariates: as given, and in the model's own terms."""
+"""Size factors, batches and covariates in the count model's own terms."""
 
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from wsvd_cli.engine.source import Array, MemorySource
 from wsvd_cli.errors import DataError
+from wsvd_cli.models.design import Design
 
 MAX_BATCHES = 5000
-
-
-@dataclass(frozen=True)
-class Design:
-    """What is known about the cells beside their counts."""
-
-    size_factors: Array | None = None
-    batch: Array | None = None  # indices into `batch_levels`
-    batch_levels: Array = field(default_factory=lambda: np.array([], str))
-    covariates: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -49,20 +40,13 @@ class Coding:
 
     @classmethod
     def of(cls, design: Design, totals: Array, used: Array) -> Self:
-        if len(design.batch_levels) > MAX_BATCHES:
-            raise DataError(f"There are {len(design.batch_levels):,} batches; the limit is {MAX_BATCHES:,}.")
+        levels = np.asarray(design.batch.levels if design.batch else [], str)
+        if len(levels) > MAX_BATCHES:
+            raise DataError(f"There are {len(levels):,} batches; the limit is {MAX_BATCHES:,}.")
         sizes = totals if design.size_factors is None else design.size_factors
         covariates = np.empty((1, 0)) if design.covariates is None else design.covariates[used]
         scale = covariates.std(axis=0)
-        levels = np.asarray(design.batch_levels, str)
         return cls(float(sizes[used].mean()), levels, covariates.mean(axis=0), np.where(scale > 0, scale, 1))
-
-    @classmethod
-    def restored(cls, state: dict[str, Any]) -> Self:
-        return cls(**{part.name: state[part.name] for part in fields(cls)})
-
-    def stored(self) -> dict[str, Any]:
-        return asdict(self)
 
     def inputs(self, design: Design, totals: Array) -> CellInputs:
         """Batches that the fit did not see are numbered after those that it did."""
@@ -71,8 +55,8 @@ class Coding:
         numbers = {str(level): number for number, level in enumerate(self.batch_levels)} or {"": 0}
         batch = np.zeros(len(totals), np.int32)
         if design.batch is not None:
-            renumbered = [numbers.setdefault(str(level), len(numbers)) for level in design.batch_levels]
-            batch = np.array(renumbered, np.int32)[design.batch]
+            renumbered = [numbers.setdefault(str(level), len(numbers)) for level in design.batch.levels]
+            batch = np.array(renumbered, np.int32)[design.batch.codes]
         offset = np.log(np.maximum(sizes / self.mean_size, 1e-12))
         return CellInputs(
             offset, batch, len(numbers), (covariates - self.covariate_mean) / self.covariate_scale

@@ -6,20 +6,20 @@ from typing import Literal
 import numpy as np
 
 from wsvd_cli.engine.loop import Trace, iterate
-from wsvd_cli.engine.source import Array, RowSource
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError
 from wsvd_cli.events import log, stage
-from wsvd_cli.models.counts.design import Coding, Design
+from wsvd_cli.models.counts.design import Coding
 from wsvd_cli.models.counts.likelihood.dispersion import Dispersion
 from wsvd_cli.models.counts.problem import Problem, cells_of, positions
 from wsvd_cli.models.counts.selection import DEFAULT_GENES, Selection, select
 from wsvd_cli.models.counts.solver.iteration import Point, Solver
 from wsvd_cli.models.counts.solver.prior import Prior, Ridge, Variational
 from wsvd_cli.models.counts.solver.start import spectral_start
+from wsvd_cli.models.counts.state import State
 from wsvd_cli.models.counts.summary import summarise
+from wsvd_cli.models.interface import Data
 from wsvd_cli.models.result import MAX_AUTO_RANK, Fit
-from wsvd_cli.models.stats import MatrixStats
 
 MAX_RANK = 200
 _TOLERANCE = {Variational: 0.01, Ridge: 0.005}
@@ -40,20 +40,14 @@ class Options:
     seed: int = 0
 
 
-def fit(
-    runner: Runner,
-    source: RowSource,
-    stats: MatrixStats,
-    design: Design,
-    options: Options,
-    eligible: Array | None = None,
-) -> Fit:
-    """Fit the counts in `source`, choosing genes among the `eligible` columns."""
+def fit(runner: Runner, data: Data, options: Options) -> Fit[State]:
+    """Fit the counts in `data`."""
+    source, design = data.source, data.design
     if design.size_factors is not None:  # a free intercept would undo them
         options = replace(options, cell_intercept=False)
     with stage("choosing genes"):
         n_genes = None if options.genes == "all" else options.genes or DEFAULT_GENES
-        chosen = select(runner, source, stats, eligible, n_genes, options.min_counts)
+        chosen = select(runner, source, data.stats, data.eligible, n_genes, options.min_counts)
         coding = Coding.of(design, chosen.cell_total, chosen.cells)
         _check_size(runner, chosen, coding, options.rank)
         inputs = coding.inputs(design, chosen.cell_total).rows(chosen.cells)
@@ -64,14 +58,14 @@ def fit(
             log.info("Choosing the rank by empirical Bayes, before fitting with the given penalty.")
             options = replace(options, rank=_climb(problem, replace(options, penalty=None))[1].rank)
         solver, point, trace = _climb(problem, options)
-        return summarise(solver, point, trace, chosen, coding)
+        return summarise(solver, point, trace, chosen, design, coding)
 
 
 def _check_size(runner: Runner, chosen: Selection, coding: Coding, rank: int | None) -> None:
     n_cells, n_genes = int(chosen.cells.sum()), int(chosen.genes.sum())
     if rank and rank > min(n_genes, MAX_RANK):
         why = f"the {n_genes:,} genes that are fitted" if rank > n_genes else f"the limit of {MAX_RANK}"
-        raise DataError(f"A rank of {rank:,} is more than {why}. Choose a lower --rank.")
+        raise DataError(f"A rank of {rank:,} is more than {why}. Choose a lower `rank`.")
     width = (rank or MAX_AUTO_RANK) + 2 + len(coding.covariate_scale)
     per_gene = 8 * (width + 16 + 2 * len(coding.batch_levels))
     # Each cell has its place and its last step, at the current point and at the proposed one.

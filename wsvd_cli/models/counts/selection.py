@@ -69,7 +69,7 @@ def choose_cells(totals: Array, min_counts: float | None) -> tuple[Array, dict[s
         if min_counts is None:
             log.warning(
                 "This looks like an unfiltered droplet matrix. Barcodes with under %s counts are taken as "
-                "empty and get scores of zero. In a fit, --min-counts sets another threshold.",
+                "empty and get scores of zero. `min_counts` sets another threshold.",
                 f"{least:,.0f}",
             )
     return cells, left_out

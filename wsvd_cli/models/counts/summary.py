@@ -1,11 +1,14 @@
 """From the solver's last point to the standard form of a fit."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import logsumexp
 
 from wsvd_cli.engine.loop import Trace
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
+from wsvd_cli.models.axes import scatter_rows
 from wsvd_cli.models.counts.design import Coding
 from wsvd_cli.models.counts.likelihood.block import Block, Genes, TiledGenes
 from wsvd_cli.models.counts.problem import Problem
@@ -13,11 +16,15 @@ from wsvd_cli.models.counts.selection import Selection
 from wsvd_cli.models.counts.solver.cells import Cells, Gauge
 from wsvd_cli.models.counts.solver.iteration import Point, Solver
 from wsvd_cli.models.counts.solver.prior import Prior, Ridge
+from wsvd_cli.models.counts.state import State, cell_information
 from wsvd_cli.models.counts.support import report_support
-from wsvd_cli.models.result import Fit, principal_axes, scatter_rows
+from wsvd_cli.models.design import Design
+from wsvd_cli.models.result import Fit, principal_axes
 
 
-def summarise(solver: Solver, point: Point, trace: Trace, chosen: Selection, coding: Coding) -> Fit:
+def summarise(
+    solver: Solver, point: Point, trace: Trace, chosen: Selection, design: Design, coding: Coding
+) -> Fit[State]:
     """The last point as a `Fit`, with a row for every cell and gene."""
     problem, runner = solver.problem, solver.problem.runner
     explained = _deviance_explained(problem, point)
@@ -25,44 +32,50 @@ def summarise(solver: Solver, point: Point, trace: Trace, chosen: Selection, cod
     cell_params = np.concatenate(
         runner.sweep(problem.blocks, _regauged, gauge, point.cells)[1]["cell_params"]
     )
-    genes, moment = final.genes, final.sums["moment"]
-    to_scores, axes, variance = principal_axes(moment / (problem.n_cells - 1), genes.loadings)
-    supported = report_support(problem, final, cell_params[:, :-1])
+    genes, moment, factors = final.genes, final.sums["moment"], cell_params[:, :-1]
+    to_embedding, axes, variance = principal_axes(moment / (problem.n_cells - 1), genes.loadings)
     cell_intercept, gene_intercept, batch_offsets = _intercepts(solver, genes, cell_params[:, -1], chosen)
-    per_gene = {"mean": chosen.gene_total / problem.n_cells}
-    if len(batch_offsets):
-        per_gene["batch_offsets"] = scatter_rows(batch_offsets.T.astype(np.float32), chosen.genes)
-    if genes.effects.shape[1] > 1:
-        per_gene["covariate_effects"] = scatter_rows(
-            genes.effects[:, 1:] / coding.covariate_scale, chosen.genes
-        )
-    if not isinstance(final.prior, Ridge):
-        per_gene["prior_scale"] = scatter_rows(final.prior.gene_scale, chosen.genes)
-    state = {
-        "left_out": chosen.left_out,
-        "supported_rank": supported,
-        "to_scores": to_scores,
-        "cell_intercept": solver.cell_intercept,
-        "dispersion": final.dispersion.kind,
-        "log_sigma2_centre": final.dispersion.centre,
-        **coding.stored(),
-        **_stored_prior(final.prior),
-    }
+    slopes = genes.effects[:, 1:] / coding.covariate_scale
+    state = State(
+        coding=coding,
+        cell_intercept=solver.cell_intercept,
+        dispersion=final.dispersion.kind,
+        log_sigma2_centre=final.dispersion.centre,
+        supported_rank=report_support(problem, final, factors),
+        to_embedding=to_embedding,
+        mean=chosen.gene_total / problem.n_cells,
+        batch_offsets=_if_any(batch_offsets.T.astype(np.float32), chosen.genes),
+        covariate_effects=_if_any(slopes, chosen.genes),
+        cell_ridge=final.prior.cell_ridge,
+        cell_total=chosen.cell_total,
+        mean_total=chosen.gene_total.sum() / problem.n_cells,
+        factor_squares=np.diag(moment),
+        information=cell_information(gene_intercept[chosen.genes], genes.loadings, genes.sigma2),
+    )
     return Fit(
-        model="poisson",
-        scores=scatter_rows(cell_params[:, :-1] @ to_scores.astype(np.float32), chosen.cells),
-        loadings=scatter_rows(axes, chosen.genes),
+        factors=scatter_rows(factors, chosen.cells),
+        embedding=scatter_rows(factors @ to_embedding.astype(np.float32), chosen.cells),
+        cells_used=chosen.cells,
+        cell_intercept=cell_intercept,
+        loadings=scatter_rows(genes.loadings, chosen.genes),
+        axes=scatter_rows(axes, chosen.genes),
         variance=variance,
         variance_ratio=explained * variance / max(variance.sum(), 1e-300),
         gene_intercept=gene_intercept,
         genes_used=chosen.genes,
-        cells_used=chosen.cells,
-        trace=trace,
         gene_sigma2=scatter_rows(genes.sigma2, chosen.genes) if final.dispersion.kind == "gene" else None,
-        cell_intercept=cell_intercept,
-        per_gene=per_gene,
-        state=state,
+        trace=trace,
+        of_counts=True,
+        left_out=chosen.left_out,
+        n_cells=problem.n_cells,
+        n_genes=len(axes),
+        design=design,
+        state=_with_prior(state, final.prior, chosen.genes),
     )
+
+
+def _if_any(values: Array, used: Array) -> Array | None:
+    return scatter_rows(values, used) if values.size else None
 
 
 def _intercepts(solver: Solver, genes: Genes, offset: Array, chosen: Selection) -> tuple[Array, Array, Array]:
@@ -88,14 +101,15 @@ def _typical_offset(genes: Genes, problem: Problem) -> Array | float:
     return logsumexp(genes.batch_offsets, axis=0, b=shares[:, None])
 
 
-def _stored_prior(prior: Prior) -> dict[str, Array | float]:
+def _with_prior(state: State, prior: Prior, used: Array) -> State:
     if isinstance(prior, Ridge):
-        return {"penalty": prior.strength, "cell_ridge": prior.cell_ridge}
-    return {
-        "cell_ridge": prior.cell_ridge,
-        "factor_scale": prior.factor_scale,
-        "score_covariance": prior.score_covariance,
-    }
+        return replace(state, penalty=prior.strength)
+    return replace(
+        state,
+        factor_scale=prior.factor_scale,
+        prior_scale=scatter_rows(prior.gene_scale, used),
+        score_covariance=prior.score_covariance,
+    )
 
 
 def _deviance_explained(problem: Problem, point: Point) -> float:

@@ -1,11 +1,25 @@
 """The Gaussian models: weighted SVD and probabilistic PCA.
 
-`errors` holds standard errors with the shape and order of `source`. NaN in `source`, and NaN or infinity
-in `errors`, mean missing.
+NaN in the values, and NaN or infinity in their standard errors, mean missing.
 """
 
 from wsvd_cli.models.gaussian.fitting import fit_ppca, fit_weighted
 from wsvd_cli.models.gaussian.options import FOR_IMPUTATION, Options
 from wsvd_cli.models.gaussian.predict import impute, project
+from wsvd_cli.models.gaussian.state import State
+from wsvd_cli.models.interface import Model
 
-__all__ = ["FOR_IMPUTATION", "Options", "fit_ppca", "fit_weighted", "impute", "project"]
+WEIGHTED = Model(Options, State, fit_weighted, project, impute)
+PPCA = Model(Options, State, fit_ppca, project, impute)
+
+__all__ = [
+    "FOR_IMPUTATION",
+    "PPCA",
+    "WEIGHTED",
+    "Options",
+    "State",
+    "fit_ppca",
+    "fit_weighted",
+    "impute",
+    "project",
+]

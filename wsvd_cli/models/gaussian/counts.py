@@ -19,9 +19,12 @@ class Depth:
     """What a cell of size 1 is expected to count, for each column. Columns with 0 do not count."""
 
     expected: Array
+    known: Array | None = None  # the sizes of the rows to come, where they were stored
 
     def sizes(self, rows: Array) -> Array:
         """Each cell's total over what those columns are expected to hold. `rows` has no NaN."""
+        if self.known is not None:
+            return self.known
         return rows @ (self.expected > 0).astype(np.float32) / self.expected.sum()
 
 

@@ -55,13 +55,13 @@ class _Point:
 def check_em(options: Options, n_genes: int) -> None:
     """Refuse what the iteration cannot do."""
     if options.noise == "gene":
-        raise UsageError("--solver em has one σ² for all genes. Use --solver als with --noise gene.")
+        raise UsageError("`solver=em` has one σ² for all genes. Use `solver=als` with `noise=gene`.")
     if options.sigma2 == 0:
-        raise UsageError("--solver em cannot move when σ² is 0. Use --solver als, or a larger --sigma2.")
+        raise UsageError("`solver=em` cannot move when σ² is 0. Use `solver=als`, or a larger `sigma2`.")
     if n_genes > MAX_GENES:
         raise UsageError(
-            f"--solver em takes a full SVD in each iteration, of at most {MAX_GENES:,} genes, "
-            f"and this fit has {n_genes:,}. Use --solver als."
+            f"`solver=em` takes a full SVD in each iteration, of at most {MAX_GENES:,} genes, "
+            f"and this fit has {n_genes:,}. Use `solver=als`."
         )
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from wsvd_cli.engine.loop import Trace
-from wsvd_cli.engine.source import Array, RowSource
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError
 from wsvd_cli.events import log, stage
@@ -17,33 +16,29 @@ from wsvd_cli.models.gaussian.options import Options
 from wsvd_cli.models.gaussian.priors import Prior, Ridge
 from wsvd_cli.models.gaussian.problem import Problem, build_problem
 from wsvd_cli.models.gaussian.start import first_guess, fit_null
-from wsvd_cli.models.gaussian.stored import Solution, as_fit, posterior_means
+from wsvd_cli.models.gaussian.state import State
+from wsvd_cli.models.gaussian.summary import Solution, as_fit, posterior_means
 from wsvd_cli.models.gaussian.variational import choose_rank, fit_variational
+from wsvd_cli.models.interface import Data
 from wsvd_cli.models.result import MAX_AUTO_RANK, MIN_AUTO_RANK, Fit
-from wsvd_cli.models.stats import MatrixStats
+from wsvd_cli.models.stats import measure_matrix
 
 
-def fit_weighted(
-    runner: Runner,
-    source: RowSource,
-    stats: MatrixStats,
-    options: Options,
-    eligible: Array | None = None,
-    errors: RowSource | None = None,
-) -> Fit:
-    """Weighted SVD of the genes marked in `eligible`. `Fit.model` is "wsvd"."""
-    sources = [source] if errors is None else [source, errors]
+def fit_weighted(runner: Runner, data: Data, options: Options) -> Fit[State]:
+    """Weighted SVD."""
+    data = _with_eligible_totals(runner, data)
+    sources = [data.source] if data.errors is None else [data.source, data.errors]
     with stage("prepare"):
-        problem = build_problem(runner, sources, stats, options, eligible, weighted_model=True)
+        problem = build_problem(runner, sources, data.stats, options, data.eligible, weighted_model=True)
         if options.solver == "em":
             check_em(options, problem.shape[1])
         rank = _starting_rank(problem, options)
         null = fit_null(problem, options)
     if options.penalty is None and options.solver == "als":
         solution = _solution(problem, *fit_variational(problem, null, rank, options))
-        return as_fit("wsvd", problem, null, solution, options.center)
+        return as_fit(data, problem, null, solution, options.center)
     if options.penalty is None:
-        log.info("--solver em cannot estimate the penalty, so it has none. --penalty sets one.")
+        log.info("`solver=em` cannot estimate the penalty, so it has none. `penalty` sets one.")
     prior = Ridge(options.penalty or 0.0, over_sigma2=not (problem.reading.weighted or null.noise.per_gene))
     start = choose_rank(problem, null, rank, options) if options.rank is None else None
     with stage("fit"):
@@ -56,16 +51,17 @@ def fit_weighted(
                 start or first_guess(problem, null, rank, options).closed_form(), problem.shape[0]
             )
             solution = _solution(problem, *Solver(problem, null.noise, options).run(start, prior))
-        return as_fit("wsvd", problem, null, solution, options.center)
+        return as_fit(data, problem, null, solution, options.center)
 
 
-def fit_ppca(
-    runner: Runner, source: RowSource, stats: MatrixStats, options: Options, eligible: Array | None = None
-) -> Fit:
-    """Probabilistic PCA of the genes marked in `eligible`. `Fit.model` is "ppca"."""
+def fit_ppca(runner: Runner, data: Data, options: Options) -> Fit[State]:
+    """Probabilistic PCA."""
+    data = _with_eligible_totals(runner, data)
     options = replace(options, sigma2=None, penalty=None, center=True, noise="common")
     with stage("prepare"):
-        problem = build_problem(runner, [source], stats, options, eligible, weighted_model=False)
+        problem = build_problem(
+            runner, [data.source], data.stats, options, data.eligible, weighted_model=False
+        )
         rank = _starting_rank(problem, options)
         null = fit_null(problem, options)
     start = choose_rank(problem, null, rank, options) if options.rank is None else None
@@ -78,7 +74,14 @@ def fit_ppca(
         else:
             genes, trace = closed_form(problem, null, rank, options)
             solution = Solution(genes, Prior(), posterior_means(problem, genes, 1.0), trace)
-        return as_fit("ppca", problem, null, solution, center=True)
+        return as_fit(data, problem, null, solution, center=True)
+
+
+def _with_eligible_totals(runner: Runner, data: Data) -> Data:
+    """Features that are left out must sway neither depth nor the choice of genes."""
+    if data.eligible is None:
+        return data
+    return replace(data, stats=measure_matrix(runner, data.source, data.eligible))
 
 
 def _starting_rank(problem: Problem, options: Options) -> int:
@@ -118,7 +121,7 @@ def _warn_of_loose_loadings(problem: Problem, rank: int) -> None:
     if problem.has_own and (loose := np.count_nonzero(problem.count <= rank + 1)):
         log.warning(
             "%s genes have at most %d observed values, too few to settle their loadings, which may distort "
-            "the components. `wsvd fit --noise gene` shrinks such loadings.",
+            "the components. Weighted SVD with `noise=gene` shrinks such loadings.",
             f"{loose:,}",
             rank + 1,
         )

@@ -62,8 +62,8 @@ def build_problem(
     reading, census, left_out = _choose_reading(runner, sources, stats, options, eligible, weighted_model)
     if options.sigma2 == 0 and weighted_model and census is not None and census.exact:
         raise UsageError(
-            "With --sigma2 0, every observed value needs a standard error above 0. "
-            "Give a larger --sigma2, or leave it to be estimated."
+            "With `sigma2=0`, every observed value needs a standard error above 0. "
+            "Give a larger `sigma2`, or leave it to be estimated."
         )
     if len(reading.columns) == 0:
         raise DataError("No value of the matrix is observed, so there is nothing to fit.")
@@ -92,7 +92,7 @@ def _choose_reading(
     raw = stats.is_counts and not options.zeros_missing
     logged = options.transform == "log" or (options.transform == "auto" and raw and not given)
     if logged and given:
-        raise UsageError("Standard errors would not hold after --transform log. Use --transform none.")
+        raise UsageError("Standard errors would not hold after `transform=log`. Use `transform=none`.")
     check_values(stats, logged)
     reading = Preprocessing(np.flatnonzero(eligible), options.zeros_missing)
     if logged:
@@ -128,7 +128,7 @@ def check_values(stats: MatrixStats, logged: bool) -> None:
     if entry := stats.infinite:
         problem = "Values must be finite; leave one empty (NaN) to mark it as missing."
     elif logged and (entry := stats.negative):
-        problem = "The log transform is for counts; fit other values with --transform none."
+        problem = "The log transform is for counts; fit other values with `transform=none`."
     else:
         return
     raise EntryError(f"Cell {{cell}}, gene {{gene}} holds {entry.value:g}. {problem}", entry.cell, entry.gene)
@@ -145,7 +145,7 @@ def _for_counts(
     expected = totals / stats.cell_total.sum() * np.median(stats.cell_total[stats.cell_total > 0])
     log.info(
         "Treating the values as raw counts: normalised by depth and logged, %s genes%s. "
-        "--transform none fits them as they are.",
+        "`transform=none` fits them as they are.",
         f"{len(columns):,}",
         ", with standard errors from Poisson noise" if poisson else "",
     )

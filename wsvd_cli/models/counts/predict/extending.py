@@ -14,7 +14,7 @@ from wsvd_cli.models.counts.problem import Problem, cells_of, positions
 from wsvd_cli.models.counts.solver.cells import Cells, measure
 from wsvd_cli.models.counts.solver.iteration import CAUTION, Point, Solver
 from wsvd_cli.models.counts.solver.prior import Prior, Variational
-from wsvd_cli.models.counts.stored import stored_prior
+from wsvd_cli.models.counts.state import State, stored_prior
 from wsvd_cli.models.result import Fit
 
 _TOLERANCE = 0.01  # root mean square change of η
@@ -22,14 +22,14 @@ _MAX_ITER = 50
 
 
 def fit_more_genes(
-    runner: Runner, source: RowSource, inputs: CellInputs, cell_params: Array, fit: Fit, genes: Array
+    runner: Runner, source: RowSource, inputs: CellInputs, cell_params: Array, fit: Fit[State], genes: Array
 ) -> tuple[Genes, Prior]:
     """The columns `genes`, under the fit's own priors, so that none depends on which others are asked for."""
-    used, to_scores = fit.cells_used, fit.state["to_scores"]
+    used, to_embedding = fit.cells_used, fit.state.to_embedding
     inputs = replace(inputs, offset=cell_params[:, -1].astype(np.float64)).rows(used)
     problem = Problem(runner, cells_of(source, used), inputs, positions(genes, source.shape[1]))
-    kind = {"gene": "about the centre", "common": "fixed", "none": "none"}[fit.state["dispersion"]]
-    dispersion = Dispersion.equal(kind, problem.table, np.exp(fit.state["log_sigma2_centre"]))
+    kind = {"gene": "about the centre", "common": "fixed", "none": "none"}[fit.state.dispersion]
+    dispersion = Dispersion.equal(kind, problem.table, np.exp(fit.state.log_sigma2_centre))
     prior = stored_prior(fit, problem.weight(dispersion.sigma2), np.ones(len(genes)))
     solver = Solver(problem, cell_intercept=False, drop_factors=False)
 
@@ -39,14 +39,14 @@ def fit_more_genes(
         prior = moved.prior
         if isinstance(prior, Variational):
             prior = prior.with_gene_scale(moved.genes.loadings**2)
-        curvature = point.curvature.following(point.sums, np.eye(len(to_scores)), to_scores.T)
+        curvature = point.curvature.following(point.sums, np.eye(len(to_embedding)), to_embedding.T)
         _, sums = runner.sweep(problem.blocks, measure, (moved.genes.tiled, curvature), point.cells)
         step = moved.step_state.step[:, -len(sums["moment"]) :]
         change = np.sqrt(np.vecdot(step @ sums["moment"], step).mean() / problem.n_cells) / step_scale
         return replace(moved, prior=prior, curvature=curvature, sums=sums, change=float(change))
 
     cells = [Cells.at(rows) for rows in runner.split(problem.blocks, cell_params[used])]
-    null = problem.null_genes(dispersion.sigma2, fit.scores.shape[1])
-    point = solver.start(null, dispersion, prior, cells, to_scores @ to_scores.T)
+    null = problem.null_genes(dispersion.sigma2, fit.rank)
+    point = solver.start(null, dispersion, prior, cells, to_embedding @ to_embedding.T)
     point, _ = iterate(point, advance, max_iter=_MAX_ITER, tol=_TOLERANCE)
     return point.genes, point.prior

@@ -5,18 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wsvd_cli.engine.source import Array, Rows, RowSource
+from wsvd_cli.engine.source import Array, Rows
 from wsvd_cli.engine.sweep import Runner, Sums
-from wsvd_cli.models.counts.design import Coding, Design
+from wsvd_cli.models.counts.fitting import Options
 from wsvd_cli.models.counts.likelihood.block import Block, Genes
 from wsvd_cli.models.counts.likelihood.dispersion import fisher_weight
 from wsvd_cli.models.counts.problem import cells_of, positions
 from wsvd_cli.models.counts.selection import choose_cells
 from wsvd_cli.models.counts.solver.curvature import CellCurvature, SharedCellCurvature
 from wsvd_cli.models.counts.solver.steps import capped
-from wsvd_cli.models.counts.stored import stored_genes
+from wsvd_cli.models.counts.state import State, stored_genes
+from wsvd_cli.models.interface import Data
 from wsvd_cli.models.result import Fit, Projection
-from wsvd_cli.models.stats import MatrixStats, measure_matrix
+from wsvd_cli.models.stats import measure_matrix
 
 _TOLERANCE = 3e-4  # root mean square change in a cell's η
 _MAX_STEPS = 100
@@ -51,18 +52,18 @@ class _Shared:
 
 
 def project(
-    runner: Runner, source: RowSource, whole: MatrixStats, design: Design, reference: Fit, gene_map: Array
+    runner: Runner, data: Data, reference: Fit[State], gene_map: Array, options: Options
 ) -> Projection:
     """`gene_map[j]` is the reference's gene for column j, or −1. Genes without a column are unobserved."""
-    means = np.where(gene_map >= 0, reference.per_gene["mean"][gene_map], 0)
+    source, whole, coding = data.source, data.stats, reference.state.coding
+    means = np.where(gene_map >= 0, reference.state.mean[gene_map], 0)
     totals = (
         whole if not whole.gene_total[means == 0].any() else measure_matrix(runner, source, means > 0)
     ).cell_total
-    used, _ = choose_cells(totals, None)
-    coding = Coding.restored(reference.state)
-    # Scaled up to what the totals would be with every gene of the reference.
-    inputs = coding.inputs(design, totals * reference.per_gene["mean"].sum() / means.sum())
-    cell_params = np.zeros((len(used), reference.scores.shape[1] + 1), np.float32)
+    totals = totals * (reference.state.mean_total / means.sum())  # as if with every gene of the reference
+    used, _ = choose_cells(totals.round(6), options.min_counts)
+    inputs = coding.inputs(data.design, totals)
+    cell_params = np.zeros((len(used), reference.rank + 1), np.float32)
     cell_params[:, -1] = inputs.offset
     if used.any():
         inputs = inputs.rows(used)
@@ -79,20 +80,24 @@ def project(
                 genes, shift = _share_with_scores(genes, cell_params[used], inputs.batch, n_known)
                 cell_params[used] -= shift[inputs.batch]
                 shared = replace(shared, genes=genes)
-    scores = cell_params[:, :-1] @ reference.state["to_scores"].astype(np.float32)
-    return Projection(scores, used, cell_params[:, -1].astype(np.float64))
+    return Projection(
+        factors=cell_params[:, :-1].copy(),
+        embedding=cell_params[:, :-1] @ reference.state.to_embedding.astype(np.float32),
+        cells_used=used,
+        cell_intercept=cell_params[:, -1].astype(np.float64),
+    )
 
 
-def _gene_side(reference: Fit, gene_map: Array, n_batches: int) -> _Shared:
+def _gene_side(reference: Fit[State], gene_map: Array, n_batches: int) -> _Shared:
     columns = np.flatnonzero((gene_map >= 0) & reference.genes_used[gene_map])
     columns = columns[np.argsort(gene_map[columns], kind="stable")]  # so the query's order does not matter
     genes = stored_genes(reference, gene_map[columns])
     if n_batches > 1:
         unseen = n_batches - len(genes.batch_offsets)
         genes = replace(genes, batch_offsets=np.pad(genes.batch_offsets, ((0, unseen), (0, 0))))
-    mean, state = reference.per_gene["mean"][gene_map[columns]], reference.state
+    mean, state = reference.state.mean[gene_map[columns]], reference.state
     weight = fisher_weight(mean, genes.sigma2)
-    curvature = SharedCellCurvature.of(genes, weight, state["cell_ridge"], state["cell_intercept"])
+    curvature = SharedCellCurvature.of(genes, weight, state.cell_ridge, state.cell_intercept)
     return _Shared(genes, curvature, positions(columns, len(gene_map)), n_batches, False)
 
 
