@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import scipy.io
+from anndata import AnnData
 
 from wsvd_cli import simulate
 
@@ -18,19 +19,50 @@ def write_counts() -> None:
     data = simulate.counts(1000, 600, nonzeros=200, types=5, programmes=2, batches=2)
     data.obs, data.var = data.obs[["label", "batch"]], data.var[[]]
     data[:700].copy().write_h5ad(HERE / "counts.h5ad", compression="gzip")
+    write_tenx(data[700:], HERE / "tenx")
 
-    rest = data[700:]
+
+def write_study() -> None:
+    """Four samples in two formats, each with a batch effect and its own mix of types."""
+    data = simulate.counts(1000, 600, nonzeros=200, types=5, programmes=2, batches=4)
+    folder, rng = HERE / "study", np.random.default_rng(0)
+    folder.mkdir(exist_ok=True)
+    barcodes = sorted({"".join(rng.choice(list("ACGT"), 16)) + "-1" for _ in range(3000)})
+    sheet = pd.DataFrame(
+        {
+            "sample": ["control1", "control2", "treated1", "treated2"],
+            "path": ["control1", "control2.h5ad", "treated1", "treated2.h5ad"],
+            "condition": ["control", "control", "treated", "treated"],
+        }
+    )
+    cells = []
+    for batch, name, path in zip(
+        data.obs["batch"].cat.categories, sheet["sample"], sheet["path"], strict=True
+    ):
+        sample = data[data.obs["batch"] == batch].copy()
+        sample.obs_names = np.sort(rng.choice(barcodes, sample.n_obs, replace=False))
+        cells.append(sample.obs[["label"]].assign(sample=name))
+        sample.obs, sample.var = sample.obs[[]], sample.var[[]]
+        if path.endswith(".h5ad"):
+            sample.write_h5ad(folder / path, compression="gzip")
+        else:
+            write_tenx(sample, folder / path)
+    sheet.to_csv(folder / "samples.csv", index=False)
+    pd.concat(cells)[["sample", "label"]].to_csv(folder / "cells.csv", index_label="barcode")
+
+
+def write_tenx(data: AnnData, folder: Path) -> None:
     matrix = io.BytesIO()
-    scipy.io.mmwrite(matrix, rest.X.T.astype(np.int64))
-    features = "".join(f"SIM{n:06}\t{name}\tGene Expression\n" for n, name in enumerate(rest.var_names, 1))
+    scipy.io.mmwrite(matrix, data.X.T.astype(np.int64))
+    features = "".join(f"SIM{n:06}\t{name}\tGene Expression\n" for n, name in enumerate(data.var_names, 1))
     files = {
         "matrix.mtx.gz": matrix.getvalue(),
         "features.tsv.gz": features.encode(),
-        "barcodes.tsv.gz": "".join(f"{name}\n" for name in rest.obs_names).encode(),
+        "barcodes.tsv.gz": "".join(f"{name}\n" for name in data.obs_names).encode(),
     }
-    (HERE / "tenx").mkdir(exist_ok=True)
+    folder.mkdir(exist_ok=True)
     for name, content in files.items():
-        (HERE / "tenx" / name).write_bytes(gzip.compress(content, mtime=0))
+        (folder / name).write_bytes(gzip.compress(content, mtime=0))
 
 
 def write_tables() -> None:
@@ -49,4 +81,5 @@ def write_tables() -> None:
 
 if __name__ == "__main__":
     write_counts()
+    write_study()
     write_tables()

@@ -7,11 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from wsvd_cli.engine.pool import threaded
-from wsvd_cli.engine.source import Array, MemorySource
+from wsvd_cli.engine.source import Array, MemorySource, RowSource, csr_parts
 from wsvd_cli.errors import DataError
 
 MAX_CELLS = 500_000_000
 MAX_GENES = 50_000_000
+_SAMPLE_CELLS = 256
 
 
 def check_shape(name: str, shape: tuple[int, ...]) -> None:
@@ -72,6 +73,12 @@ def canonical(matrix: sparse.csr_array, threads: int = 1) -> sparse.csr_array:
     summed = matrix.astype(np.result_type(matrix.dtype, np.float32))  # small integers would wrap round
     summed.sum_duplicates()
     return summed
+
+
+def starts_with_counts(source: RowSource) -> bool:
+    """Whether the first rows hold whole numbers from 0 up, and not only zeros."""
+    _, _, values = csr_parts(source.read(0, min(_SAMPLE_CELLS, source.shape[0])))
+    return bool(values.any() and np.all((values >= 0) & (values == np.floor(values))))
 
 
 def damaged(name: str, fault: str) -> DataError:

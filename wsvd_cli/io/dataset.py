@@ -67,12 +67,23 @@ class LayerStream:
             raise AssertionError(f"the stream ended after {start} rows")
 
 
+@dataclass(frozen=True)
+class NewX:
+    """A matrix to take the place of X, and others to become layers."""
+
+    values: RowSource
+    old_to: str | None  # the layer that the old X becomes; with None it is dropped
+    layers: Mapping[str, RowSource]
+    threads: int = 1
+
+
 @dataclass
 class Annotations:
     """What a command adds to a data set."""
 
     values: dict[Slot, Any] = field(default_factory=dict)  # arrays; in uns, nested dicts; None deletes
     layers: LayerStream | None = None
+    x: NewX | None = None
 
 
 class Dataset(ABC):
@@ -148,6 +159,10 @@ class Dataset(ABC):
     def gene_aliases(self) -> list[Array]:
         """The gene names, then each column of IDs or symbols. A gene with no such alias has "" there."""
         return [self.labels("var"), *self._gene_text(_ID_COLUMNS + _SYMBOL_COLUMNS)]
+
+    def gene_ids(self) -> Array | None:
+        """Each gene's ID, if a column gives them."""
+        return next(iter(self._gene_text(_ID_COLUMNS)), None)
 
     def gene_symbols(self) -> Array:
         """Each gene's symbol where a column gives one, and otherwise its name."""

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import sparse
 
 from wsvd_cli.engine.source import Array, RowSource
 from wsvd_cli.io.arrays import array_rows
 from wsvd_cli.io.checks import check_shape
-from wsvd_cli.io.dataset import Annotations, Axis, Categories, Dataset, LayerStream, Slot
+from wsvd_cli.io.dataset import Annotations, Axis, Categories, Dataset, LayerStream, NewX, Slot
 from wsvd_cli.io.elements.layout import as_text
 from wsvd_cli.io.elements.store import open_for_writing
 from wsvd_cli.io.raw import raw_matrix
@@ -77,6 +78,8 @@ class MemoryDataset(Dataset):
         adata = self.adata
         layers = _collected(annotations.layers, self.shape) if annotations.layers else {}
         values = annotations.values | {("layers", name): layer for name, layer in layers.items()}
+        if annotations.x:
+            values |= _new_matrices(adata, annotations.x)
         with warnings.catch_warnings(action="ignore", category=ImplicitModificationWarning):
             if adata.is_view and adata.isbacked:  # it can have no file of its own
                 AnnData.__init__(adata, adata.to_memory(copy=True))
@@ -136,6 +139,17 @@ def _for_pandas(value: Any) -> Any:
     import pandas as pd
 
     return pd.Categorical.from_codes(value.codes, value.levels) if isinstance(value, Categories) else value
+
+
+def _new_matrices(adata: AnnData, new: NewX) -> dict[Any, Any]:
+    """By slot, where X is the layer None."""
+    as_before = sparse.csr_matrix if isinstance(adata.X, sparse.spmatrix) else sparse.csr_array
+    old = adata.X.copy() if adata.is_view and new.old_to else adata.X
+    matrices: dict[Any, Any] = {("layers", new.old_to): old} if new.old_to else {}
+    for name, source in {**new.layers, None: new.values}.items():
+        rows = source.read(0, source.shape[0])
+        matrices["layers", name] = rows.copy() if isinstance(rows, np.ndarray) else as_before(rows, copy=True)
+    return matrices
 
 
 def _collected(stream: LayerStream, shape: tuple[int, int]) -> dict[str, Array]:

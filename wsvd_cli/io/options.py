@@ -7,6 +7,14 @@ from wsvd_cli.errors import UsageError
 from wsvd_cli.io.dataset import Orientation
 
 
+class UnsuitedOption(UsageError):
+    """Some of the `ReadOptions` mean nothing for an input's format."""
+
+    def __init__(self, message: str, *options: str) -> None:
+        super().__init__(message)
+        self.options = options
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     """Answers to what a file may leave open. None means that the file decides."""
@@ -20,4 +28,6 @@ class ReadOptions:
     def refuse_columns(self, name: object) -> None:
         """For any input but a table."""
         if self.columns is not None:
-            raise UsageError(f"--columns chooses among the columns of a table. Leave it out for {name}.")
+            raise UnsuitedOption(
+                f"--columns chooses among the columns of a table. Leave it out for {name}.", "columns"
+            )

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import h5py
 
-from wsvd_cli.errors import DataError, UsageError
+from wsvd_cli.errors import DataError
 from wsvd_cli.events import log
 from wsvd_cli.io.dataset import Dataset
 from wsvd_cli.io.elements.store import Store
 from wsvd_cli.io.failures import reading
 from wsvd_cli.io.ledger import note_read
-from wsvd_cli.io.options import ReadOptions
+from wsvd_cli.io.options import ReadOptions, UnsuitedOption
 from wsvd_cli.io.stores.anndata_file import open_anndata
 from wsvd_cli.io.stores.tenx import matrix_groups, read_tenx
 from wsvd_cli.io.text.files import plain_name
@@ -48,11 +48,13 @@ def open_dataset(
     with workspace.cleanup:
         with reading(path):
             dataset = open_in(path, options, workspace)
-        n_cells, n_genes = dataset.shape
-        log.info(
-            f"Read {n_cells:,} cells × {n_genes:,} genes from {dataset.name} (cells in {dataset.cells_in})."
-        )
+        say_what_was_read(dataset)
         yield dataset
+
+
+def say_what_was_read(dataset: Dataset) -> None:
+    n_cells, n_genes = dataset.shape
+    log.info(f"Read {n_cells:,} cells × {n_genes:,} genes from {dataset.name} (cells in {dataset.cells_in}).")
 
 
 def is_h5ad(path: Path) -> bool:
@@ -100,17 +102,23 @@ def _open_store(path: Path, options: ReadOptions, workspace: Workspace) -> Datas
         return read_tenx(store, options.genome, workspace)
     _refuse_genome(path, options)
     if options.cells_in == "columns":
-        raise UsageError(f"{path} is AnnData, whose rows are always the cells. Leave out --cells-in columns.")
+        raise UnsuitedOption(
+            f"{path} is AnnData, whose rows are always the cells. Leave out --cells-in columns.", "cells_in"
+        )
     return open_anndata(store, workspace)
 
 
 def _refuse_genome(path: Path, options: ReadOptions) -> None:
     if options.genome is not None:
-        raise UsageError(
-            f"--genome chooses within Cell Ranger's h5 files and folders. Leave it out for {path}."
+        raise UnsuitedOption(
+            f"--genome chooses within Cell Ranger's h5 files and folders. Leave it out for {path}.", "genome"
         )
 
 
 def _refuse_label_files(path: Path, options: ReadOptions) -> None:
     if options.cell_labels or options.gene_labels:
-        raise UsageError(f"--cell-labels and --gene-labels go with an mtx file. {path} holds its own labels.")
+        raise UnsuitedOption(
+            f"--cell-labels and --gene-labels go with an mtx file. {path} holds its own labels.",
+            "cell_labels",
+            "gene_labels",
+        )

@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 from scipy import sparse
 
+from wsvd_cli.engine.pool import threaded
 from wsvd_cli.engine.source import Array, RowSource, block_spans
 from wsvd_cli.io.dataset import Categories
 from wsvd_cli.io.elements.layout import VERSIONS, as_text
@@ -74,14 +75,14 @@ def set_column_order(frame: h5py.Group, names: list[str]) -> None:
     frame.attrs["column-order"] = np.array(names, dtype=h5py.string_dtype())
 
 
-def write_rows(parent: h5py.Group, name: str, source: RowSource) -> None:
-    """Write a matrix a few rows at a time, dense or sparse as it comes."""
+def write_rows(parent: h5py.Group, name: str, source: RowSource, threads: int = 1) -> None:
+    """Write a matrix a few rows at a time, dense or sparse as it comes. More threads read ahead."""
     first = source.read(0, 1)
     if isinstance(first, np.ndarray):
         node = mark(parent.create_dataset(name, source.shape, first.dtype), "array")
         fill(node, lambda rows: source.read(*rows.indices(source.shape[0])[:2]))
     else:
-        blocks = (source.read(*span) for span in block_spans(source))
+        blocks = threaded(lambda span: source.read(*span), block_spans(source), threads)
         write_csr(parent, name, blocks, source.shape[1], first.dtype, source.stored)
 
 

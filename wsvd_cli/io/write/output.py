@@ -10,9 +10,9 @@ import h5py
 import numpy as np
 
 from wsvd_cli.engine.source import Array
-from wsvd_cli.io.dataset import Annotations, Dataset, LayerStream
+from wsvd_cli.io.dataset import Annotations, Dataset, LayerStream, NewX
 from wsvd_cli.io.elements.editing import make_plain, replacing
-from wsvd_cli.io.elements.encoding import mark, write_element
+from wsvd_cli.io.elements.encoding import mark, write_element, write_rows
 from wsvd_cli.io.elements.store import open_for_writing
 from wsvd_cli.io.ledger import same_file
 from wsvd_cli.io.write.atomic import atomic
@@ -32,6 +32,8 @@ def write_h5ad(dataset: Dataset, annotations: Annotations, path: Path) -> None:
                 _write_values(file, name, values)
             if annotations.layers:
                 _write_layers(file, annotations.layers, dataset.shape)
+            if annotations.x:
+                _write_x(file, annotations.x)
             make_plain(file)
 
 
@@ -59,6 +61,16 @@ def _write_values(file: h5py.File, name: str, values: dict[str, Any]) -> None:
         for key, value in values.items():
             if value is not None:
                 write_element(group, key, value)
+
+
+def _write_x(file: h5py.File, new: NewX) -> None:
+    with replacing(file, "layers", [*new.layers, *filter(None, [new.old_to])]) as group:
+        if new.old_to:
+            group[new.old_to] = file["X"]
+        file.pop("X", None)
+        for name, source in new.layers.items():
+            write_rows(group, name, source)
+    write_rows(file, "X", new.values, new.threads)
 
 
 def _write_layers(file: h5py.File, stream: LayerStream, shape: tuple[int, int]) -> None:
