@@ -75,7 +75,7 @@ def test_two_genomes_in_one_matrix_can_be_parted(memory, tmp_path, read, caplog)
         ("a.XLSX", "workbook"),
         ("a.tar.gz", "Unpack"),
         ("a.h5ad.gz", "gunzip"),
-        ("a.loom", "read_loom"),
+        ("a.loom", "damaged"),
         ("a.h5ad", "damaged"),
         ("a.zip", "damaged"),
     ],

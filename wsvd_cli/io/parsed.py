@@ -40,7 +40,7 @@ class Frame:
 
 @dataclass
 class ParsedDataset(Dataset):
-    """What a reader of text or of Cell Ranger's HDF5 found."""
+    """What a reader of text, loom or Cell Ranger's HDF5 found."""
 
     name: str
     cells: Frame
@@ -50,6 +50,7 @@ class ParsedDataset(Dataset):
     corner: str = ""
     layers: dict[str, RowSource] = field(default_factory=dict)
     uns: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[Slot, Any] = field(default_factory=dict)  # in obsm, varm, obsp and varp
 
     def __post_init__(self) -> None:
         self.shape = len(self.cells), len(self.genes)
@@ -64,14 +65,14 @@ class ParsedDataset(Dataset):
             "layers": self.layers,
             "uns": self.uns,
         }
-        return list(held.get(group, ()))
+        return list(held.get(group, [key for place, key in self.arrays if place == group]))
 
     def column(self, axis: Axis, name: str) -> Array | Categories:
         column = self._frame(axis).columns[name]
         return Categories.of(column) if isinstance(column, np.ndarray) and column.dtype == object else column
 
     def get(self, slot: Slot) -> Any:
-        return {"uns": self.uns}[slot[0]][slot[1]]
+        return self.uns[slot[1]] if slot[0] == "uns" else self.arrays[slot]
 
     def matrix(self, layer: str | None = None) -> RowSource:
         self._require_matrix(layer)
@@ -83,6 +84,8 @@ class ParsedDataset(Dataset):
             write_frame(file, "obs", self.cells.names, self.cells.columns)
             write_frame(file, "var", self.genes.names, self.genes.columns)
             write_element(file, "uns", self.uns)
+            for (group, key), value in self.arrays.items():
+                write_element(require_dict(file, group), key, value)
             write_rows(file, "X", self.values)
             for name, layer in self.layers.items():
                 write_rows(require_dict(file, "layers"), name, layer)

@@ -15,6 +15,8 @@ from wsvd_cli.io.failures import reading
 from wsvd_cli.io.ledger import note_read
 from wsvd_cli.io.options import ReadOptions, UnsuitedOption
 from wsvd_cli.io.stores.anndata_file import open_anndata
+from wsvd_cli.io.stores.loom import is_loom, read_loom
+from wsvd_cli.io.stores.mudata_file import is_mudata, open_modality
 from wsvd_cli.io.stores.tenx import matrix_groups, read_tenx
 from wsvd_cli.io.text.files import plain_name
 from wsvd_cli.io.text.mtx.finding import find_matrix, is_matrix_file
@@ -22,15 +24,11 @@ from wsvd_cli.io.text.mtx.reader import read_mtx
 from wsvd_cli.io.text.table.reader import read_table
 from wsvd_cli.io.workspace import Workspace
 
-_HDF5_SUFFIXES = (".h5ad", ".h5", ".hdf5")
+_HDF5_SUFFIXES = (".h5ad", ".h5", ".hdf5", ".h5mu", ".loom")
 _ZARR_MARKERS = ("zarr.json", ".zgroup")
 _UNSUPPORTED = {
     (".rds", ".rda", ".rdata", ".qs", ".h5seurat"): "is an R object. Export the counts from R as h5ad or mtx",
     (".xlsx", ".xls", ".ods"): 'is a workbook. Save the sheet as "CSV UTF-8"',
-    (
-        ".loom",
-    ): "is a loom file, which wsvd does not read. Convert it with anndata.io.read_loom and write_h5ad",
-    (".h5mu",): "is MuData. Save the modality that you want as h5ad",
     (".tar", ".tgz", ".bz2", ".xz", ".7z", ".rar"): "is an archive. Unpack it first",
 }
 
@@ -62,19 +60,20 @@ def is_h5ad(path: Path) -> bool:
     if not (path.is_file() and h5py.is_hdf5(path)):
         return False
     with closing(Store(path, str(path))) as store:
-        return "obs" in store.root and "mod" not in store.root
+        return "obs" in store.root and not is_mudata(store.root)
 
 
 def open_in(path: Path, options: ReadOptions, workspace: Workspace) -> Dataset:
     """Open `path` for as long as the workspace lasts."""
+    if path.parent.is_file() and h5py.is_hdf5(path.parent):  # cells.h5mu/rna, as mudata has it
+        return _open_store(path.parent, options, workspace, path.name)
     path.stat()
     name = plain_name(path)
-    if not path.is_dir():
-        note_read(path)
     if path.is_dir():
         if any((path / marker).exists() for marker in _ZARR_MARKERS):
             return _open_store(path, options, workspace)
         return read_mtx(find_matrix(path, options.genome), options, workspace)
+    note_read(path)
     for suffixes, reason in _UNSUPPORTED.items():
         if name.endswith(suffixes):
             raise DataError(f"{path} {reason}.")
@@ -92,19 +91,31 @@ def open_in(path: Path, options: ReadOptions, workspace: Workspace) -> Dataset:
     return read_table(path, options, workspace)
 
 
-def _open_store(path: Path, options: ReadOptions, workspace: Workspace) -> Dataset:
+def _open_store(
+    path: Path, options: ReadOptions, workspace: Workspace, modality: str | None = None
+) -> Dataset:
     _refuse_label_files(path, options)
     options.refuse_columns(path)
     note_read(path)
     store = Store(path, str(path))
     workspace.cleanup.callback(store.close)
+    if modality and not is_mudata(store.root):
+        raise DataError(f"{path} is not MuData, so it has no modality {modality!r}. Give the file alone.")
     if not path.is_dir() and "obs" not in store.root and matrix_groups(store.root):
         return read_tenx(store, options.genome, workspace)
     _refuse_genome(path, options)
+    if is_loom(store.root):
+        if options.cells_in == "rows":
+            raise UnsuitedOption(
+                f"{path} is loom, whose columns are always the cells. Leave out --cells-in rows.", "cells_in"
+            )
+        return read_loom(store, workspace)
     if options.cells_in == "columns":
         raise UnsuitedOption(
             f"{path} is AnnData, whose rows are always the cells. Leave out --cells-in columns.", "cells_in"
         )
+    if is_mudata(store.root):
+        return open_modality(store, modality, workspace)
     return open_anndata(store, workspace)
 
 

@@ -9,8 +9,9 @@ from wsvd_cli.errors import DataError
 
 VERSIONS = {  # the plain one, which we write, comes first
     **dict.fromkeys(("array", "string-array", "string", "numeric-scalar", "categorical"), ("0.2.0",)),
-    **dict.fromkeys(("anndata", "raw", "null", "csr_matrix", "csc_matrix", "MuData"), ("0.1.0",)),
+    **dict.fromkeys(("anndata", "raw", "null", "csr_matrix", "csc_matrix"), ("0.1.0",)),
     **dict.fromkeys(("nullable-integer", "nullable-boolean", "nullable-string-array"), ("0.1.0",)),
+    **dict.fromkeys(("MuData", "mudata"), ("0.1.0",)),
     "dataframe": ("0.2.0", "0.1.0", "0.3.0"),
     "dict": ("0.1.0", "0.2.0"),
 }

@@ -41,18 +41,19 @@ def open_for_writing(path: Path, *, existing: bool = False) -> Iterator[h5py.Fil
 class Store:
     """A tree of arrays, opened on first use. It pickles as its path, so that workers open it themselves."""
 
-    def __init__(self, path: Path, name: str, root: Any = None) -> None:
+    def __init__(self, path: Path, name: str, root: Any = None, prefix: str = "") -> None:
         self.path = path.absolute()
         self.name = name
+        self.prefix = prefix  # the group that serves as the top
         self._stamp = self._current_stamp()
         self._root = root
         self._lock = threading.Lock()
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.path, self.name, self._stamp
+        return self.path, self.name, self.prefix, self._stamp
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.path, self.name, self._stamp = state
+        self.path, self.name, self.prefix, self._stamp = state
         self._root, self._lock = None, threading.Lock()
 
     @property
@@ -62,7 +63,7 @@ class Store:
             if self._root is None:
                 self.check_unchanged()
                 self._root = _open_root(self.path)
-            return self._root
+            return self._root[self.prefix] if self.prefix else self._root
 
     def check_unchanged(self) -> None:
         """Refuse to mix two versions of a file that another program has written meanwhile."""

@@ -1,1 +1,1 @@
-"""Formats that hold arrays: h5ad, zarr and 10x h5."""
+"""Formats that hold arrays: h5ad, zarr, h5mu, loom and 10x h5."""

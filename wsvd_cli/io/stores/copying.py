@@ -23,6 +23,11 @@ def copy_store(store: Store, path: Path) -> None:
         store.check_unchanged()
         with open_for_writing(path, existing=True) as file:
             _detach(store.root, file, {file.id})
+    elif isinstance(store.root, h5py.Group):
+        with open_for_writing(path) as file:
+            file.attrs.update(store.root.attrs)
+            for name, node in store.root.items():
+                file.copy(node, name, expand_soft=True, expand_external=True, expand_refs=True)
     else:
         with open_for_writing(path) as file:
             _copy_zarr_group(store.root, file, store.name)
