@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from wsvd_cli.engine.pool import threaded
 from wsvd_cli.engine.source import Array, MemorySource, RowSource
 from wsvd_cli.io.checks import canonical
 from wsvd_cli.io.dataset import Orientation
@@ -24,6 +25,7 @@ from wsvd_cli.io.failures import writing
 from wsvd_cli.io.workspace import Workspace
 
 RUN_ENTRIES = 2**22
+_BYTES_IN_FLIGHT = 32  # for each entry of a run that a thread is sorting
 
 
 class Entries(NamedTuple):
@@ -52,17 +54,20 @@ class _Run:
     @classmethod
     def save(cls, path: Path, first: int, rows: sparse.csr_array) -> _Run:
         with path.open("wb") as file:  # numpy's own writers can miss a full disk
-            file.writelines([rows.indptr.astype(np.int32), rows.indices.astype(np.int32), rows.data])
+            file.writelines(
+                [*(np.asarray(part, np.int32) for part in (rows.indptr, rows.indices)), rows.data]
+            )
         return cls(path, first, first + rows.shape[0] - 1, rows.nnz, rows.dtype)
 
-    def entries(self, start: int, stop: int) -> Entries:
-        start, stop = max(start, self.first), min(stop, self.last + 1)
-        offsets = np.fromfile(self.path, np.int32, stop - start + 1, offset=4 * (start - self.first))
+    def rows(self, start: int, stop: int) -> tuple[Array, Array, Array]:
+        """The number of entries of each cell in that range, which may overhang; their genes; their values."""
+        low, high = max(start, self.first), min(stop, self.last + 1)
+        offsets = np.fromfile(self.path, np.int32, high - low + 1, offset=4 * (low - self.first))
         skipped, count = int(offsets[0]), int(offsets[-1] - offsets[0])
         genes_at = 4 * (self.last - self.first + 2)
         values_at = genes_at + 4 * self.length
-        return Entries(
-            np.repeat(np.arange(start, stop, dtype=np.int32), np.diff(offsets)),
+        return (
+            np.pad(np.diff(offsets), (low - start, stop - high)),
             np.fromfile(self.path, np.int32, count, offset=genes_at + 4 * skipped),
             np.fromfile(self.path, self.dtype, count, offset=values_at + self.dtype.itemsize * skipped),
         )
@@ -87,13 +92,28 @@ class Assembler:
         if self._waiting_entries >= RUN_ENTRIES and not self._fits():
             self._save_runs()
 
+    def add_run(self, rows: sparse.csr_array, first: int = 0) -> None:
+        """Entries that are sorted already, from the cell `first` on. They go straight to disk."""
+        with self._writing():
+            self._runs.append(_Run.save(self._scratch() / str(len(self._runs)), first, rows))
+        stop = first + rows.shape[0]
+        self._dtype = np.result_type(self._dtype, rows.dtype)
+        if stop > len(self._cell_entries):
+            self._cell_entries = np.pad(self._cell_entries, (0, stop - len(self._cell_entries)))
+        self._cell_entries[first:stop] += np.diff(rows.indptr)
+
     def finish(self, shape: tuple[int, int]) -> RowSource:
         workspace = self._workspace
         if self._fits():
             return MemorySource(_compress(self._waiting, 0, shape, workspace.threads))
-        folder = self._save_runs()
+        self._save_runs()
+        folder = self._scratch()
+        # A row costs an offset in every run that reaches it, however few entries it has.
+        reach = sum(run.last + 1 - run.first for run in self._runs) // shape[0]
+        spans = even_spans(np.cumsum(self._cell_entries + reach), shape[0])
+        blocks = threaded(lambda span: self._merged(*span, shape[1]), spans, sorting_threads(workspace))
         with self._writing(), open_for_writing(folder / "matrix.h5") as file:
-            write_csr(file, "X", self._merged(shape), shape[1], self._dtype, int(self._cell_entries.sum()))
+            write_csr(file, "X", blocks, shape[1], self._dtype, int(self._cell_entries.sum()))
         for run in self._runs:
             run.path.unlink()
         store = Store(folder / "matrix.h5", f"the scratch copy of {self._name} in {folder}")
@@ -108,32 +128,49 @@ class Assembler:
     def _writing(self) -> AbstractContextManager[None]:
         return writing(f"a scratch copy of {self._name} in {self._workspace.scratch}")
 
-    def _save_runs(self) -> Path:
+    def _scratch(self) -> Path:
         self._folder = self._folder or self._workspace.new_folder()
+        return self._folder
+
+    def _save_runs(self) -> None:
         while self._waiting:
             batch, size = [], 0
             while self._waiting and size < RUN_ENTRIES:
                 batch.append(self._waiting.pop(0))
                 size += len(batch[-1].values)
             if size:
-                self._save_run(batch, self._folder / str(len(self._runs)))
+                entries = _joined(batch)
+                first, last = int(entries.cells.min()), int(entries.cells.max())
+                self.add_run(
+                    _compress([entries], first, (last + 1 - first, int(entries.genes.max()) + 1)), first
+                )
         self._waiting_entries = 0
-        return self._folder
 
-    def _save_run(self, batch: list[Entries], path: Path) -> None:
-        cells, genes, values = _joined(batch)
-        first, last = int(cells.min()), int(cells.max())
-        shape = last + 1 - first, int(genes.max()) + 1
-        run = _compress([Entries(cells, genes, values)], first, shape)
-        with self._writing():
-            self._runs.append(_Run.save(path, first, run))
-        self._cell_entries = np.pad(self._cell_entries, (0, max(0, last + 1 - len(self._cell_entries))))
-        self._cell_entries[first : last + 1] += np.diff(run.indptr)
+    def _merged(self, start: int, stop: int, width: int) -> sparse.csr_array:
+        """The runs' rows for these cells, stacked, then dealt out so that each cell's lie together."""
+        parts = [run.rows(start, stop) for run in self._runs if start <= run.last and run.first < stop]
+        if not parts:
+            return sparse.csr_array((stop - start, width), dtype=self._dtype)
+        n_runs = len(parts)
+        lengths, genes, values = map(np.concatenate, zip(*parts, strict=True))
+        del parts
+        offsets = np.cumulative_sum(
+            lengths, dtype=sparse.get_index_dtype(maxval=len(genes)), include_initial=True
+        )
+        stacked = sparse.csr_array(
+            (values.astype(self._dtype, copy=False), genes, offsets), (len(lengths), width)
+        )
+        dealt = stacked[np.arange(len(lengths)).reshape(n_runs, -1).T.ravel()]
+        return canonical(
+            sparse.csr_array(
+                (dealt.data, dealt.indices, dealt.indptr[::n_runs].copy()), (stop - start, width)
+            )
+        )
 
-    def _merged(self, shape: tuple[int, int]) -> Iterator[sparse.csr_array]:
-        for start, stop in even_spans(np.cumsum(self._cell_entries), shape[0]):
-            parts = [run.entries(start, stop) for run in self._runs if start <= run.last and run.first < stop]
-            yield _compress(parts, start, (stop - start, shape[1]))
+
+def sorting_threads(workspace: Workspace) -> int:
+    """As many as have room for a run each. Two runs fit in what a fit needs anyway."""
+    return min(workspace.threads, max(2, workspace.memory // (_BYTES_IN_FLIGHT * RUN_ENTRIES)))
 
 
 def even_spans(ends: Array, n_rows: int) -> Iterator[tuple[int, int]]:

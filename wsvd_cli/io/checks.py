@@ -49,7 +49,7 @@ def checked_offsets(name: str, offsets: Array, n_rows: int, n_entries: int) -> A
 
 def checked_csr(name: str, values: Array, indices: Array, offsets: Array, width: int) -> sparse.csr_array:
     """A matrix whose indices are in range, from `offsets` that are checked already and start at 0."""
-    if indices.size and not 0 <= indices.min() <= indices.max() < width:
+    if indices.size and not _in_range(indices, width):
         wrong = indices[~((indices >= 0) & (indices < width))][0]
         raise damaged(name, f"it holds the sparse index {wrong}, outside 0 to {width - 1:,}")
     index_type = sparse.get_index_dtype(maxval=max(width, len(offsets), len(indices)))
@@ -84,6 +84,12 @@ def starts_with_counts(source: RowSource) -> bool:
 def damaged(name: str, fault: str) -> DataError:
     """The error for a matrix whose parts contradict each other."""
     return DataError(f"{name} is damaged: {fault}. Write it again from its source.")
+
+
+def _in_range(indices: Array, width: int) -> bool:
+    if indices.dtype.kind == "i" and indices.itemsize >= 4:  # one pass: as unsigned, a negative is huge
+        return indices.view(indices.dtype.str.replace("i", "u")).max() < width
+    return 0 <= indices.min() <= indices.max() < width
 
 
 def _sort_distinct(rows: Any) -> bool:

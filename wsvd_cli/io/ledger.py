@@ -68,6 +68,11 @@ def release_input(path: Path) -> None:
         roles.remove(INPUT)
 
 
+def was_read(path: Path) -> bool:
+    ledger = _current.get()
+    return ledger is not None and _identity(path) in ledger.read
+
+
 def same_file(one: Path, other: Path) -> bool:
     """Whether two names lead to one file, through links or not. It need not exist yet."""
     return _identity(one) == _identity(other)

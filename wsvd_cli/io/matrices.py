@@ -1,9 +1,10 @@
 """A dense, CSR or CSC matrix in a store, as rows of cells."""
 
-import numpy as np
+from scipy import sparse
 
+from wsvd_cli.engine.pool import threaded
 from wsvd_cli.engine.source import MemorySource, RowSource
-from wsvd_cli.io.assembly import Assembler, Entries, even_spans
+from wsvd_cli.io.assembly import Assembler, even_spans, sorting_threads
 from wsvd_cli.io.checks import damaged, value_type
 from wsvd_cli.io.elements.layout import attribute, is_group, known_encoding
 from wsvd_cli.io.elements.rows import StoredRows, StoredSparseRows, stored_sparse
@@ -35,9 +36,15 @@ def _transposed(by_gene: StoredSparseRows, workspace: Workspace) -> RowSource:
     n_genes, n_cells = by_gene.shape
     if 2 * by_gene.nbytes <= workspace.memory:
         return MemorySource(by_gene.read(0, n_genes, workspace.threads).T.tocsr())
+
+    def turned(span: tuple[int, int]) -> sparse.csr_array:
+        run = by_gene.read(*span).T.tocsr()
+        run.resize(n_cells, n_genes)
+        run.indices += span[0]
+        return run
+
     assembler = Assembler(by_gene.store.name, workspace)
-    for start, stop in even_spans(by_gene.store.root[by_gene.key]["indptr"][1:], n_genes):
-        block = by_gene.read(start, stop, workspace.threads)
-        genes = np.repeat(np.arange(start, stop, dtype=np.int32), np.diff(block.indptr))
-        assembler.add(Entries(block.indices, genes, block.data))
+    spans = even_spans(by_gene.store.root[by_gene.key]["indptr"][1:], n_genes)
+    for run in threaded(turned, spans, sorting_threads(workspace)):
+        assembler.add_run(run)
     return assembler.finish((n_cells, n_genes))

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from wsvd_cli.errors import UsageError, WsvdError
 from wsvd_cli.io.failures import writing
-from wsvd_cli.io.ledger import note_written
+from wsvd_cli.io.ledger import note_written, was_read
 
 
 def check_output(path: Path, needed_bytes: int = 0) -> None:
@@ -43,9 +43,10 @@ def atomic(path: Path) -> Iterator[Path]:
     target = Path(os.path.realpath(path))  # write through a symbolic link, not over it
     with writing(path), _temporary_sibling(target) as temporary:
         yield temporary
-        if _mode(target):
+        if was_read(target):
             with temporary.open("rb+") as file:
-                os.fsync(file.fileno())  # or a power cut could lose the old file and the new
+                os.fsync(file.fileno())  # or a power cut could lose the input, in both its versions
+        if _mode(target):
             shutil.copymode(target, temporary)
         temporary.replace(target)
 
