@@ -39,7 +39,7 @@ def test_a_fall_or_a_nan_is_tried_again_with_more_caution():
 
 
 def test_it_stays_at_the_best_point_when_no_step_gains():
-    point, trace, _ = scripted(Point(1), *[Point(1 - 1e-7)] * (MAX_RETRIES + 1))
+    point, trace, _ = scripted(Point(1), Point(1 - 1e-7), *[Point(-inf)] * MAX_RETRIES)
     assert (point.objective, trace.objective, trace.converged) == (1, [1, 1], True)
 
 

@@ -50,12 +50,13 @@ def iterate[P: Point](
        with `retries` one higher, for a more cautious step. So the trace never falls.
     3. The loop has converged when two iterations running change the scores by less than `tol` and
        `min_iter` are done, or when even the most cautious step gains nothing: the limit of floating point.
-    4. If that step loses far more than rounding could, or is not a number, the loop has broken down. It
+    4. If every try loses far more than rounding could, or is not a number, the loop has broken down. It
        ends at the best point so far, or with an error if it never left the start.
     """
     trace = Trace()
     calm = 0
     while len(trace.objective) < max_iter and not (trace.converged or trace.broke_down):
+        level = False
         for retries in range(MAX_RETRIES + 1):
             proposal = advance(point, retries)
             if point.objective <= proposal.objective < math.inf:
@@ -64,8 +65,8 @@ def iterate[P: Point](
                 trace.converged = calm >= 2 and len(trace.objective) + 1 >= min_iter
                 break
             trace.rejected += 1
+            level |= math.isclose(proposal.objective, point.objective, rel_tol=_LEVEL, abs_tol=_LEVEL)
         else:
-            level = math.isclose(proposal.objective, point.objective, rel_tol=_LEVEL, abs_tol=_LEVEL)
             trace.converged = level and math.isfinite(point.objective)
             trace.broke_down = not trace.converged
         if trace.broke_down and not trace.objective:
