@@ -1,6 +1,7 @@
 """Nothing that the input held is lost, and an output appears whole or not at all."""
 
 import errno
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from wsvd_cli.errors import UsageError, WsvdError
 from wsvd_cli.io.dataset import Annotations, LayerStream
 from wsvd_cli.io.elements import encoding
 from wsvd_cli.io.memory import MemoryDataset
+from wsvd_cli.io.stores import copying
 from wsvd_cli.io.write.atomic import atomic, check_output
 from wsvd_cli.io.write.output import write_h5ad, write_table
 
@@ -158,6 +160,22 @@ def test_writing_over_the_input_replaces_results_and_keeps_its_mode_and_size(tmp
     assert path.stat().st_mode & 0o777 == 0o640
     assert sizes[-1] < sizes[0] + 3 * COUNTS.nbytes + 2**14
     assert files.names_in(tmp_path) == [path.name]
+
+
+def test_a_copy_that_is_begun_early_becomes_the_output_or_goes(tmp_path, opened, monkeypatch):
+    monkeypatch.setattr(copying, "EARLY_BYTES", range(2**31))
+    copies, copy = [], shutil.copyfile
+    monkeypatch.setattr(shutil, "copyfile", lambda *paths: copies.append(paths) or copy(*paths))
+    path, output = files.h5ad(tmp_path), tmp_path / "out.h5ad"
+    with pytest.raises(ZeroDivisionError), opened(path, threads=2) as dataset:
+        dataset.start_saving(output)
+        raise ZeroDivisionError
+    assert len(copies) == 1 and files.names_in(tmp_path) == [path.name]
+    with opened(path, threads=2) as dataset:
+        dataset.start_saving(output)
+        write_h5ad(dataset, results(), output)
+    assert len(copies) == 2 and files.names_in(tmp_path) == [path.name, output.name]
+    assert_array_equal(anndata.read_h5ad(output).X.toarray(), COUNTS)
 
 
 def test_a_reader_of_the_old_output_is_not_disturbed(tmp_path, opened):

@@ -21,6 +21,7 @@ def annotate_file(task: Task[Settings], source: Path, output: Path, settings: Se
         release_input(source)
     check_destination(output, ".h5ad")
     with open_job(source, settings, output) as job:
+        job.dataset.start_saving(output)
         annotations = task(job, settings)
         with stage("writing"):
             write_h5ad(job.dataset, annotations, output)

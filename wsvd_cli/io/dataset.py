@@ -123,6 +123,9 @@ class Dataset(ABC):
     def save(self, path: Path) -> None:
         """Write all that the data set holds as a new h5ad file. `output.write_h5ad` does so safely."""
 
+    def start_saving(self, output: Path) -> None:  # noqa: B027
+        """Begin, on another thread, whatever part of writing `output` need not wait for the results."""
+
     def expression_genes(self) -> Array | None:
         """Which features to fit; None unless they lie beside controls, antibodies, decoys or the like."""
         masks = list(self._left_out_features.values())

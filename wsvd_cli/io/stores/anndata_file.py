@@ -1,6 +1,7 @@
 """AnnData on disk, as h5ad or zarr, read element by element."""
 
 import warnings
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from wsvd_cli.io.failures import reading, writing
 from wsvd_cli.io.matrices import stored_matrix
 from wsvd_cli.io.memory import MemoryDataset
 from wsvd_cli.io.raw import raw_matrix
-from wsvd_cli.io.stores.copying import copy_store
+from wsvd_cli.io.stores.copying import copy_early, copy_store
 from wsvd_cli.io.workspace import Workspace
 
 _GROUPS = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns", "layers")
@@ -32,6 +33,7 @@ class StoredDataset(Dataset):
         self._store, self._workspace, self._root = store, workspace, store.root
         self._labels: dict[Axis, Array] = {}
         self._matrices: dict[str | None, RowSource] = {}
+        self._early_copy: Future[Path] | None = None
         known_encoding(self._root)
         self._keys = {group: child_keys(self._root[group]) if self._holds(group) else {} for group in _GROUPS}
         self.shape = frame_length(self._root["obs"]), frame_length(self._root["var"])
@@ -74,8 +76,12 @@ class StoredDataset(Dataset):
                 self._matrices[layer] = self._read_matrix(layer)
         return self._matrices[layer]
 
+    def start_saving(self, output: Path) -> None:
+        self._early_copy = copy_early(self._store, output, self._workspace)
+
     def save(self, path: Path) -> None:
-        copy_store(self._store, path)
+        early, self._early_copy = self._early_copy, None
+        copy_store(self._store, path, early)
 
     def _holds(self, key: str) -> bool:
         return key in self._root and encoding(self._root[key]) != "null"

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,33 @@ from wsvd_cli.io.elements.layout import encoding, is_group
 from wsvd_cli.io.elements.store import Store, open_for_writing
 from wsvd_cli.io.failures import reading
 from wsvd_cli.io.ledger import note_read
+from wsvd_cli.io.workspace import Workspace
+from wsvd_cli.io.write.atomic import temporary_sibling
+
+EARLY_BYTES = range(2**24, 2**31)  # a smaller copy takes no time, and Ctrl-C would wait too long for a larger
 
 
-def copy_store(store: Store, path: Path) -> None:
+def copy_early(store: Store, output: Path, workspace: Workspace) -> Future[Path] | None:
+    """Copy an h5ad file beside `output` while libraries and kernels load, which leaves a core idle."""
+    if (
+        workspace.threads < 2
+        or not isinstance(store.root, h5py.File)
+        or store.path.stat().st_size not in EARLY_BYTES
+    ):
+        return None
+    temporary = workspace.cleanup.enter_context(temporary_sibling(output.resolve()))
+    return workspace.cleanup.enter_context(ThreadPoolExecutor(1)).submit(
+        shutil.copyfile, store.path, temporary
+    )
+
+
+def copy_store(store: Store, path: Path, early: Future[Path] | None = None) -> None:
     """Write a file that stands alone: it refers to no other, and changing one group changes no other."""
     if isinstance(store.root, h5py.File):
-        shutil.copyfile(store.path, path)
+        if early:
+            shutil.move(early.result(), path)
+        else:
+            shutil.copyfile(store.path, path)
         store.check_unchanged()
         with open_for_writing(path, existing=True) as file:
             _detach(store.root, file, {file.id})

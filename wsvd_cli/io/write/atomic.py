@@ -26,7 +26,7 @@ def check_output(path: Path, needed_bytes: int = 0) -> None:
         note_written(path)
         if mode and not os.access(target, os.W_OK):
             raise UsageError(f"Cannot write {path}: it is read-only. Choose another name.")
-        with _temporary_sibling(target) as probe:
+        with temporary_sibling(target) as probe:
             probe.touch()
         free = shutil.disk_usage(target.parent).free
     if needed_bytes > free:
@@ -41,7 +41,7 @@ def atomic(path: Path) -> Iterator[Path]:
     """Give a new name beside `path`. The file written there replaces `path`, or on failure is removed."""
     note_written(path)
     target = Path(os.path.realpath(path))  # write through a symbolic link, not over it
-    with writing(path), _temporary_sibling(target) as temporary:
+    with writing(path), temporary_sibling(target) as temporary:
         yield temporary
         if was_read(target):
             with temporary.open("rb+") as file:
@@ -60,7 +60,8 @@ def _mode(path: Path) -> int:
 
 
 @contextmanager
-def _temporary_sibling(target: Path) -> Iterator[Path]:
+def temporary_sibling(target: Path) -> Iterator[Path]:
+    """A hidden name beside `target`, under which nothing is left at the end."""
     temporary = target.with_name(f".{target.name[:50]}.{uuid4().hex[:12]}.tmp")
     try:
         yield temporary
