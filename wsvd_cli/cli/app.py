@@ -9,7 +9,7 @@ from wsvd_cli.cli.binding import command
 from wsvd_cli.settings.commands import Export, Impute, PoissonFit, Ppca, Project, Report, WeightedFit
 from wsvd_cli.version import __version__
 
-_MATRIX = "INPUT: An h5ad, zarr or 10x h5 file, an mtx folder, or a table."
+_MATRIX = "INPUT: An h5ad, zarr, h5mu, loom or 10x h5 file, an mtx folder, or a table."
 _FITTED = "FITTED.h5ad: The output of poisson-fit, fit, ppca, impute or project."
 _ANNOTATED = "OUT.h5ad: Where to write the input with the results added."
 
