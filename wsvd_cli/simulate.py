@@ -122,7 +122,7 @@ class Simulation:
         family = markers(self.n_types, _SWITCHED_ON)[np.arange(self.n_types) // 3]
         lift = np.maximum(family, markers(self.n_types, _SWITCHED_ON // 2))
         lift += rng.normal(0, 0.2, lift.shape)
-        profiles = (mean * np.exp(lift))[[*range(self.n_types), 0]]
+        profiles: Array = (mean * np.exp(lift))[[*range(self.n_types), 0]]
         profiles *= mean.sum() / profiles.sum(axis=1, keepdims=True)
         if self.rare:
             private = np.argsort(profiles.max(axis=0))[: min(_PRIVATE_MARKERS, max(self.genes // 10, 1))]
@@ -138,7 +138,7 @@ class Simulation:
     @cached_property
     def responses(self) -> Array:
         """Types × genes: how much of a batch's shift each type shows."""
-        return np.random.default_rng([self.seed, 5]).uniform(0.25, 1.75, self.profiles.shape)
+        return np.random.default_rng([self.seed, 5]).uniform(0.25, 1.75, (self.n_types + 1, self.genes))
 
     def blocks(self) -> Iterator[sparse.csr_array]:
         """The counts, as float32, a run of cells at a time. They do not depend on the threads."""

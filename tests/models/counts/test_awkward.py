@@ -37,7 +37,7 @@ AWKWARD = {
 
 
 def check_finite(runner, y, found):
-    assert (np.diff(found.trace.objective) >= 0).all()
+    assert not found.trace.broke_down
     assert 0 <= found.variance_ratio.sum() <= 1 + 1e-6
     results = [found.trace.objective, found.trace.sigma2, found.variance, predictor(found)]
     results += [*impute(runner, y, found, sd=True).values(), project(runner, y, found).embedding]

@@ -120,10 +120,11 @@ def test_the_kernels_match_the_plain_formulas(monkeypatch, n_cells):
         block = Block.prepare(y, np.zeros(n_cells), batch, covariates, position=position, n_batches=4)
         counts, design = block.counts, block.design_for_genes(cell_params)
         clipped, table = counts.clipped(*scales), counts.count_table()
+        by_gene = counts.gene_derivatives(block.predictor(cell_params, genes), design, design**2, group, 3)
         return [
             *block.cell_derivatives(cell_params, genes, None),
             *block.cell_derivatives(cell_params, genes, genes.design_for_cells**2),
-            *counts.gene_derivatives(block.predictor(cell_params, genes), design, design**2, group, 3),
+            *vars(by_gene).values(),
             counts.times(clipped, genes.loadings),
             block.crossed(clipped, weight).values,
             *(table.indptr, table.indices, table.data),

@@ -70,3 +70,20 @@ def test_shuffled_real_counts_have_no_structure(runner, public_data, name):
     y = y[:, np.argsort(-y.sum(axis=0))[:1000]].toarray()
     assert fit(runner, y, rank=4).state.supported_rank == 4
     assert fit(runner, shuffled(y)).state.supported_rank == 0
+
+
+def dealt_out(y):
+    """Every single count given to a cell at random, with the totals of cells and genes kept."""
+    y = y.tocoo()
+    cells, genes = (np.repeat(places, y.data.astype(int)) for places in y.coords)
+    return sparse.csr_array(
+        (np.ones(len(cells)), (cells, np.random.default_rng(0).permutation(genes))), y.shape
+    )
+
+
+@pytest.mark.parametrize("depth", [20, 30])
+def test_clear_types_are_structure_at_few_counts_a_cell_and_noise_is_not(runner, public_data, depth):
+    y = sparse.csr_array(read_h5ad(public_data / "counts" / "pbmc3k.h5ad").X)
+    y.data[:] = np.random.default_rng(0).binomial(y.data.astype(int), depth / y.sum(axis=1).mean())
+    assert fit(runner, y).state.supported_rank > 0
+    assert fit(runner, dealt_out(y)).state.supported_rank == 0

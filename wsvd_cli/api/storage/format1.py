@@ -114,6 +114,7 @@ def _count_state(result: Result, state: dict[str, Any], to_embedding: Array) -> 
         State,
         state,
         coding=coding,
+        factor_covariance=state.get("score_covariance"),
         to_embedding=to_embedding,
         mean_total=state["mean"].sum(),
         factor_squares=np.vecdot(factors.T, factors.T),

@@ -8,7 +8,7 @@ from wsvd_cli.engine.source import Array, RowSource
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError
 from wsvd_cli.events import log
-from wsvd_cli.models.counts.likelihood.tiles import MAX_COUNT
+from wsvd_cli.models.counts.likelihood.dispersion import MAX_COUNT
 from wsvd_cli.models.counts.problem import cells_of
 from wsvd_cli.models.genes import variable_genes
 from wsvd_cli.models.stats import MatrixStats, measure_matrix

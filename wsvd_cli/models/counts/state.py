@@ -7,8 +7,8 @@ import numpy as np
 from wsvd_cli.engine.source import Array
 from wsvd_cli.models.axes import PerCell, PerGene
 from wsvd_cli.models.counts.design import Coding
-from wsvd_cli.models.counts.likelihood.block import Genes
 from wsvd_cli.models.counts.likelihood.dispersion import fisher_weight
+from wsvd_cli.models.counts.likelihood.parameters import Genes
 from wsvd_cli.models.counts.solver.prior import Prior, Ridge, Variational
 from wsvd_cli.models.result import Fit
 
@@ -31,7 +31,7 @@ class State:
     penalty: float | None = None  # without it, the variational prior's γ, g and S follow
     factor_scale: Array | None = None
     prior_scale: PerGene | None = None
-    score_covariance: Array | None = None
+    factor_covariance: Array | None = None
 
     # Sums that a subset of the cells or genes could not give.
     cell_total: PerCell | None = None  # format 1 lacks it
@@ -64,9 +64,9 @@ def stored_cells(fit: Fit[State]) -> Array:
 def stored_prior(fit: Fit[State], weight: Array, gene_scale: Array) -> Prior:
     """The fit's prior, for genes with these weights and scales."""
     state = fit.state
-    if state.factor_scale is None or state.score_covariance is None:
+    if state.factor_scale is None or state.factor_covariance is None:
         return Ridge(state.penalty or 0.0, (len(weight), fit.rank))
-    return Variational(fit.n_cells, weight, state.factor_scale, gene_scale, state.score_covariance)
+    return Variational(fit.n_cells, weight, state.factor_scale, gene_scale, state.factor_covariance)
 
 
 def cell_information(intercept: Array, loadings: Array, sigma2: Array) -> Array:

@@ -10,7 +10,14 @@ from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
 from wsvd_cli.models.axes import scatter_rows
 from wsvd_cli.models.counts.design import Coding
-from wsvd_cli.models.counts.likelihood.block import Block, Genes, TiledGenes
+from wsvd_cli.models.counts.likelihood.block import Block
+from wsvd_cli.models.counts.likelihood.parameters import (
+    FACTORS,
+    INTERCEPT,
+    GeneDerivatives,
+    Genes,
+    cell_params_of,
+)
 from wsvd_cli.models.counts.problem import Problem
 from wsvd_cli.models.counts.selection import Selection
 from wsvd_cli.models.counts.solver.cells import Cells, Gauge
@@ -32,9 +39,9 @@ def summarise(
     cell_params = np.concatenate(
         runner.sweep(problem.blocks, _regauged, gauge, point.cells)[1]["cell_params"]
     )
-    genes, moment, factors = final.genes, final.sums["moment"], cell_params[:, :-1]
+    genes, moment, factors = final.genes, final.sums.moment, cell_params[FACTORS]
     to_embedding, axes, variance = principal_axes(moment / (problem.n_cells - 1), genes.loadings)
-    cell_intercept, gene_intercept, batch_offsets = _intercepts(solver, genes, cell_params[:, -1], chosen)
+    cell_intercept, gene_intercept, batch_offsets = _intercepts(solver, genes, cell_params[INTERCEPT], chosen)
     slopes = genes.effects[:, 1:] / coding.covariate_scale
     state = State(
         coding=coding,
@@ -108,7 +115,7 @@ def _with_prior(state: State, prior: Prior, used: Array) -> State:
         state,
         factor_scale=prior.factor_scale,
         prior_scale=scatter_rows(prior.gene_scale, used),
-        score_covariance=prior.score_covariance,
+        factor_covariance=prior.factor_covariance,
     )
 
 
@@ -116,15 +123,17 @@ def _deviance_explained(problem: Problem, point: Point) -> float:
     """The share of the deviance of the model without factors that the factors remove."""
     null = problem.null_genes(point.genes.sigma2, 0)
     null.effects[:, 1:] = point.genes.effects[:, 1:]
-    _, sums = problem.runner.sweep(problem.blocks, _measure_null, null.tiled)
-    without, fitted = (point.dispersion.log_likelihood(found) for found in (sums, point.sums))
+    _, sums = problem.runner.sweep(problem.blocks, _measure_null, null)
+    without, fitted = (
+        point.dispersion.log_likelihood(found) for found in (GeneDerivatives(**sums), point.sums)
+    )
     return float(
         np.clip((fitted - without) / max(point.dispersion.saturated_log_likelihood - without, 1), 0, 1)
     )
 
 
-def _measure_null(block: Block, _: None, genes: TiledGenes) -> tuple[None, Sums]:
-    return None, block.gene_derivatives(block.offset[:, None].astype(np.float32), genes)
+def _measure_null(block: Block, _: None, genes: Genes) -> tuple[None, Sums]:
+    return None, block.gene_derivatives(cell_params_of(np.empty((len(block.offset), 0)), block.offset), genes)
 
 
 def _regauged(block: Block, cells: Cells, gauge: Gauge) -> tuple[None, Sums]:

@@ -18,7 +18,7 @@ _BEYOND_DOUBT = 3.0  # a factor's worth apart from depth; one that is fitted to 
 
 def report_support(problem: Problem, point: Point, factors: Array) -> int:
     """Say so if the data support fewer factors than were fitted, or none that is more than depth."""
-    prior, moment = point.prior, point.sums["moment"]
+    prior, moment = point.prior, point.sums.moment
     if not isinstance(prior, Variational):
         return point.rank
     worth, depth = prior.worth(moment, point.genes.loadings), _depth_terms(problem.inputs.offset)

@@ -14,7 +14,6 @@ from wsvd_cli.models.counts.likelihood.tiled import TiledCounts
 from wsvd_cli.models.counts.regression import regressors
 
 Counts: type[PlainCounts | TiledCounts] = TiledCounts if COMPILED else PlainCounts
-TiledGenes = Genes
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class Block:
             self.predictor(cell_params, genes), design, basis, group, n_groups
         )
         n_batches, levels = len(genes.batch_offsets), self.levels[: len(found.batch_score)]
-        return found._asdict() | {
+        return vars(found) | {
             "batch_score": SomeRows(n_batches, levels, found.batch_score),
             "batch_weight": SomeRows(n_batches, levels, found.batch_weight),
         }

@@ -9,8 +9,7 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from wsvd_cli.engine.source import Array
-from wsvd_cli.engine.sweep import Sums
-from wsvd_cli.models.counts.likelihood.parameters import POISSON
+from wsvd_cli.models.counts.likelihood.parameters import POISSON, GeneDerivatives
 
 MAX_COUNT = 2**50
 _PRIOR_SD = 1.0  # of log σ²_j about its centre
@@ -97,9 +96,9 @@ class Dispersion:
     def penalty(self) -> float:
         return float(((self.log_sigma2 - self.centre) ** 2).sum()) / (2 * _PRIOR_SD**2)
 
-    def log_likelihood(self, sums: Sums) -> float:
-        per_gene = self._rising - sums["log_inflation"] / self.sigma2
-        return float(sums["count_term"] + per_gene.sum()) - self.table.log_factorials
+    def log_likelihood(self, sums: GeneDerivatives) -> float:
+        per_gene = self._rising - sums.log_inflation / self.sigma2
+        return float(sums.count_term + per_gene.sum()) - self.table.log_factorials
 
     @cached_property
     def saturated_log_likelihood(self) -> float:
@@ -111,16 +110,21 @@ class Dispersion:
         terms = counts * np.log(counts) - (counts + 1 / sigma2) * np.log1p(sigma2 * counts)
         return float(times @ terms + self._rising.sum()) - table.log_factorials
 
-    def stepped(self, sums: Sums, other_slope: Array | float, step_scale: float) -> Self:
-        """A Newton step in every log σ²_j and their centre. `other_slope` comes from the penalty."""
+    def stepped(
+        self, sums: GeneDerivatives, weight: Array, other_slope: Array | float, step_scale: float
+    ) -> Self:
+        """A Newton step in every log σ²_j and their centre.
+
+        `weight` is each gene's sum of weights, and `other_slope` comes from the penalty.
+        """
         if self.kind in ("none", "fixed"):
             return self
         above, below = (self.table.rising(self.sigma2 * np.exp(h)) for h in (_DIFFERENCE, -_DIFFERENCE))
-        log_term = sums["log_inflation"] / self.sigma2
-        slope = (above - below) / (2 * _DIFFERENCE) + log_term - self.table.totals + sums["gradient"][:, 0]
+        log_term = sums.log_inflation / self.sigma2
+        slope = (above - below) / (2 * _DIFFERENCE) + log_term - self.table.totals + sums.gradient[:, 0]
         slope += other_slope
         curvature = (2 * self._rising - above - below) / _DIFFERENCE**2 + log_term
-        curvature += sums["weight"] - 2 * sums["fisher_weight"]
+        curvature += weight - 2 * sums.fisher_weight
         if self.kind == "common":
             step = slope.sum() / max(curvature.sum(), abs(slope.sum()), 1e-9)
             centre = float(np.clip(self.centre + step_scale * step, *_BOUNDS))

@@ -61,10 +61,6 @@ class Genes:
         """[v | 1]."""
         return cell_params_of(self.loadings, np.ones(len(self.loadings)))
 
-    @property
-    def tiled(self) -> Genes:
-        return self
-
 
 class Predictor(NamedTuple):
     """All that gives a block of cells its η."""
@@ -86,7 +82,8 @@ class Predictor(NamedTuple):
         return self.cell_rows @ self.genes.rows.T + (offsets[self.levels[self.batch]] if len(offsets) else 0)
 
 
-class GeneDerivatives(NamedTuple):
+@dataclass(frozen=True)
+class GeneDerivatives:
     """What a block's cells add to the log-likelihood, and to its derivatives in each gene's parameters."""
 
     count_term: float  # Σ y (η − log(1 + σ²m)), over all genes

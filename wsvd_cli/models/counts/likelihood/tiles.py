@@ -8,7 +8,7 @@ from scipy import sparse
 from wsvd_cli.engine.jit import kernel
 from wsvd_cli.engine.simd.vectors import aligned, from_panels, load, store, to_panels
 from wsvd_cli.engine.source import Array, Rows, csr_parts
-from wsvd_cli.models.counts.likelihood.dispersion import MAX_COUNT, count_table  # noqa: F401
+from wsvd_cli.models.counts.likelihood.dispersion import count_table
 
 TILE = 128
 STRIP = 16  # rows of a tile that are worked on at a time, in the first level of cache

@@ -8,9 +8,8 @@ from wsvd_cli.engine.source import RUN_ENTRIES, Array, Rows, RowSource, dense, r
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError
 from wsvd_cli.models.counts.design import CellInputs
-from wsvd_cli.models.counts.likelihood.block import Genes
 from wsvd_cli.models.counts.likelihood.dispersion import fisher_weight
-from wsvd_cli.models.counts.likelihood.kernels import MAX_ETA, MIN_ETA
+from wsvd_cli.models.counts.likelihood.parameters import FACTORS, INTERCEPT, MAX_ETA, MIN_ETA, Genes
 from wsvd_cli.models.counts.predict.extending import fit_more_genes
 from wsvd_cli.models.counts.solver.prior import Prior, Variational
 from wsvd_cli.models.counts.state import State, stored_cells, stored_genes, stored_prior
@@ -42,7 +41,7 @@ def impute(runner: Runner, data: Data, fit: Fit[State], request: Request) -> Imp
     )
     posterior, unfitted = request.kind == "posterior", ~fit.genes_used[genes]
     if posterior and not state.supported_rank:
-        cell_params[:, :-1], cell_params[:, -1], unfitted[:] = 0, inputs.offset, True
+        cell_params[FACTORS], cell_params[INTERCEPT], unfitted[:] = 0, inputs.offset, True
     side, loading_variance = _gene_side(runner, source, inputs, cell_params, fit, genes, unfitted)
     predictor = _Predictor(
         source,
@@ -94,9 +93,9 @@ def _loading_variance(prior: Prior, genes: Genes, squares: Array) -> Array:
 
 @dataclass(frozen=True)
 class _Uncertainty:
-    """The posterior variance of η, from the scores, the loadings and both intercepts."""
+    """The posterior variance of η, from the factors, the loadings and both intercepts."""
 
-    information: Array  # on each score and the offset, in a cell of mean depth
+    information: Array  # on each factor and the intercept, in a cell of mean depth
     ridge: Array
     from_cells: Array
     from_genes: Array
@@ -116,8 +115,8 @@ class _Uncertainty:
         )
 
     def __call__(self, cell_params: Array) -> Array:
-        cell_variance = 1 / (np.outer(np.exp(cell_params[:, -1]), self.information) + self.ridge)
-        squares = np.column_stack([cell_params[:, :-1] ** 2, np.ones(len(cell_params), np.float32)])
+        cell_variance = 1 / (np.outer(np.exp(cell_params[INTERCEPT]), self.information) + self.ridge)
+        squares = np.column_stack([cell_params[FACTORS] ** 2, np.ones(len(cell_params), np.float32)])
         return cell_variance.astype(np.float32) @ self.from_cells.T + squares @ self.from_genes.T
 
 
@@ -154,11 +153,11 @@ class _Predictor:
     def _mean(self, rows: slice) -> Array:
         side, cell_params = self.side, self.cell_params[rows]
         cells = np.hstack(
-            [np.ones((len(cell_params), 1)), self.inputs.covariates[rows], cell_params[:, :-1]],
+            [np.ones((len(cell_params), 1)), self.inputs.covariates[rows], cell_params[FACTORS]],
             dtype=np.float32,
         )
         eta = cells @ np.hstack([side.effects, side.loadings]).T
-        eta += cell_params[:, -1:]
+        eta += cell_params[INTERCEPT][:, None]
         if len(side.batch_offsets):
             eta += side.batch_offsets[self.inputs.batch[rows]]
         return np.exp(eta.clip(MIN_ETA, MAX_ETA, out=eta), out=eta)

@@ -8,8 +8,9 @@ import numpy as np
 from wsvd_cli.engine.source import Array, Rows
 from wsvd_cli.engine.sweep import Runner, Sums
 from wsvd_cli.models.counts.fitting import Options
-from wsvd_cli.models.counts.likelihood.block import Block, Genes
+from wsvd_cli.models.counts.likelihood.block import Block
 from wsvd_cli.models.counts.likelihood.dispersion import fisher_weight
+from wsvd_cli.models.counts.likelihood.parameters import FACTORS, INTERCEPT, GeneDerivatives, Genes
 from wsvd_cli.models.counts.problem import cells_of, positions
 from wsvd_cli.models.counts.selection import choose_cells
 from wsvd_cli.models.counts.solver.curvature import CellCurvature, SharedCellCurvature
@@ -64,7 +65,7 @@ def project(
     used, _ = choose_cells(totals.round(6), options.min_counts)
     inputs = coding.inputs(data.design, totals)
     cell_params = np.zeros((len(used), reference.rank + 1), np.float32)
-    cell_params[:, -1] = inputs.offset
+    cell_params[INTERCEPT] = inputs.offset
     if used.any():
         inputs = inputs.rows(used)
         n_known = max(len(coding.batch_levels), 1)
@@ -76,15 +77,15 @@ def project(
             state, sums = runner.sweep(blocks, _place, shared, runner.split(blocks, cell_params[used]))
             cell_params[used] = np.concatenate(runner.gather(state))
             if rounds_left:
-                genes = _step_new_batches(shared.genes, sums, n_known)
-                genes, shift = _share_with_scores(genes, cell_params[used], inputs.batch, n_known)
+                genes = _step_new_batches(shared.genes, GeneDerivatives(**sums), n_known)
+                genes, shift = _share_with_factors(genes, cell_params[used], inputs.batch, n_known)
                 cell_params[used] -= shift[inputs.batch]
                 shared = replace(shared, genes=genes)
     return Projection(
-        factors=cell_params[:, :-1].copy(),
-        embedding=cell_params[:, :-1] @ reference.state.to_embedding.astype(np.float32),
+        factors=cell_params[FACTORS].copy(),
+        embedding=cell_params[FACTORS] @ reference.state.to_embedding.astype(np.float32),
         cells_used=used,
-        cell_intercept=cell_params[:, -1].astype(np.float64),
+        cell_intercept=cell_params[INTERCEPT].astype(np.float64),
     )
 
 
@@ -101,22 +102,22 @@ def _gene_side(reference: Fit[State], gene_map: Array, n_batches: int) -> _Share
     return _Shared(genes, curvature, positions(columns, len(gene_map)), n_batches, False)
 
 
-def _step_new_batches(genes: Genes, sums: Sums, n_known: int) -> Genes:
+def _step_new_batches(genes: Genes, sums: GeneDerivatives, n_known: int) -> Genes:
     """A Newton step for the offsets of unseen batches, on the log scale so that it can go far at once."""
     offsets = genes.batch_offsets.copy()
-    score = sums["batch_score"][n_known:] - _BATCH_PRECISION * offsets[n_known:]
-    offsets[n_known:] += np.log1p((score / (sums["batch_weight"][n_known:] + _BATCH_PRECISION)).clip(-0.8, 4))
+    score = sums.batch_score[n_known:] - _BATCH_PRECISION * offsets[n_known:]
+    offsets[n_known:] += np.log1p((score / (sums.batch_weight[n_known:] + _BATCH_PRECISION)).clip(-0.8, 4))
     return replace(genes, batch_offsets=offsets)
 
 
-def _share_with_scores(genes: Genes, cell_params: Array, batch: Array, n_known: int) -> tuple[Genes, Array]:
-    """Moving all of a new batch's scores, and its offsets the opposite way, leaves η alone.
+def _share_with_factors(genes: Genes, cell_params: Array, batch: Array, n_known: int) -> tuple[Genes, Array]:
+    """Moving all of a new batch's factors, and its offsets the opposite way, leaves η alone.
 
     So only the priors can say how far. Returns the moved offsets, and what to take from each batch's [u | a].
     """
     loadings, offsets = genes.loadings, genes.batch_offsets
     means = np.zeros((len(offsets), loadings.shape[1]))
-    np.add.at(means, batch, cell_params[:, :-1] / np.bincount(batch)[batch, None])
+    np.add.at(means, batch, cell_params[FACTORS] / np.bincount(batch)[batch, None])
     centred = loadings - loadings.mean(axis=0)  # what all genes share is depth
     precision = _BATCH_PRECISION * centred.T @ centred + _COMPOSITION_PRECISION * np.eye(loadings.shape[1])
     shift = np.linalg.solve(
@@ -131,7 +132,7 @@ def _place(query: _Query, cell_params: Array, shared: _Shared) -> tuple[Array, S
     if not shared.measure_batches:
         return cell_params, {}
     block = query.block(np.arange(len(cell_params)), shared)
-    return cell_params, block.gene_derivatives(cell_params, shared.genes.tiled)
+    return cell_params, block.gene_derivatives(cell_params, shared.genes)
 
 
 def _optimum(query: _Query, cell_params: Array, shared: _Shared) -> Array:
@@ -141,7 +142,7 @@ def _optimum(query: _Query, cell_params: Array, shared: _Shared) -> Array:
     history: deque[tuple[Array, Array]] = deque(maxlen=_HISTORY)
     step = before = np.zeros_like(cell_params)
     for _ in range(_MAX_STEPS):
-        gradient, weight = block.cell_derivatives(cell_params[active], shared.genes.tiled, curvature.basis)
+        gradient, weight = block.cell_derivatives(cell_params[active], shared.genes, curvature.basis)
         gradient = gradient.astype(np.float64) - cell_params[active] * curvature.ridge
         history.append((step, before - gradient))
         ahead, behind = np.vecdot(gradient, step), np.vecdot(before, step)

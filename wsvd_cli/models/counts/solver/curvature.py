@@ -5,7 +5,7 @@ weights span many orders of magnitude. Under the variational prior the approxima
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from scipy.linalg import eigh
@@ -16,6 +16,7 @@ from wsvd_cli.engine.sweep import Sums
 from wsvd_cli.models.counts.likelihood.block import Block
 from wsvd_cli.models.counts.likelihood.parameters import FACTORS, Genes
 from wsvd_cli.models.counts.solver.steps import DAMPING
+from wsvd_cli.models.counts.solver.sums import SweepSums
 
 N_GROUPS = 16
 
@@ -84,10 +85,10 @@ class ExactGeneCurvature:
         sums = block.gene_derivatives(cell_params, genes, basis=cholesky.pack_outer(design))
         return sums | {"weight": sums["curvature"][:, 0], "design_moment": design.T @ design}
 
-    def packed(self, sums: Sums, rows: slice) -> Array:
-        return sums["curvature"][rows].astype(np.float32)
+    def packed(self, sums: SweepSums, rows: slice) -> Array:
+        return sums.curvature[rows].astype(np.float32)
 
-    def following(self, sums: Sums, basis: Array, loadings: Array) -> Self:
+    def following(self, sums: SweepSums, basis: Array, loadings: Array) -> Self:
         return self
 
 
@@ -121,14 +122,14 @@ class GroupedGeneCurvature:
         weight = sums["group_weight"].sum(axis=0)
         return sums | {"weight": weight, "group_moments": moments, "design_moment": moments.sum(axis=0)}
 
-    def packed(self, sums: Sums, rows: slice) -> Array:
-        moments = cholesky.pack(sums["group_moments"])
+    def packed(self, sums: SweepSums, rows: slice) -> Array:
+        moments = cholesky.pack(cast(Array, sums.group_moments))
         shapes = moments / np.maximum(moments[:, :1], 1e-30)
-        return sums["group_weight"][:, rows].T.astype(np.float32) @ shapes.astype(np.float32)
+        return sums.group_weight[:, rows].T.astype(np.float32) @ shapes.astype(np.float32)
 
-    def following(self, sums: Sums, basis: Array, loadings: Array) -> Self:
+    def following(self, sums: SweepSums, basis: Array, loadings: Array) -> Self:
         """The next centres, for factors in a new `basis`."""
-        totals, rank = sums["group_moments"][:, 0], self.centres.shape[1]
+        totals, rank = cast(Array, sums.group_moments)[:, 0], self.centres.shape[1]
         centres = np.where(
             totals[:, :1] > 0, totals[:, -rank:] / np.maximum(totals[:, :1], 1e-30), self.centres
         )

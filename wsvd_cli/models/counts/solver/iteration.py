@@ -10,12 +10,13 @@ The objective is the negative binomial log-likelihood, less the prior's penalty 
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from wsvd_cli.engine.source import Array
-from wsvd_cli.engine.sweep import State, Sums
+from wsvd_cli.engine.sweep import State
 from wsvd_cli.models.counts.likelihood.dispersion import Dispersion
 from wsvd_cli.models.counts.likelihood.parameters import Genes, cell_params_of
 from wsvd_cli.models.counts.problem import Problem
@@ -31,6 +32,7 @@ from wsvd_cli.models.counts.solver.curvature import (
 from wsvd_cli.models.counts.solver.genes import step_genes
 from wsvd_cli.models.counts.solver.prior import Prior, Ridge, Variational
 from wsvd_cli.models.counts.solver.steps import StepState
+from wsvd_cli.models.counts.solver.sums import SweepSums
 from wsvd_cli.models.result import MIN_AUTO_RANK
 
 CAUTION = 0.3  # each retry shortens the step by this factor
@@ -49,13 +51,13 @@ class Point:
     step_state: StepState
     curvature: GeneCurvature
     cells: State
-    sums: Sums
+    sums: SweepSums
     age: int = 0
     change: float = np.inf
 
     @cached_property
     def objective(self) -> float:
-        penalty = self.prior.penalty(self.sums["moment"], self.genes.loadings) + self.dispersion.penalty
+        penalty = self.prior.penalty(self.sums.moment, self.genes.loadings) + self.dispersion.penalty
         return self.dispersion.log_likelihood(self.sums) - penalty
 
     @property
@@ -83,17 +85,18 @@ class Solver:
         exact = isinstance(prior, Ridge) and len(metric) <= MAX_EXACT_RANK
         curvature = ExactGeneCurvature() if exact else GroupedGeneCurvature.start(metric)
         cells, sums = self.problem.runner.sweep(self.problem.blocks, measure, (genes, curvature), cells)
-        return Point(genes, dispersion, prior, StepState.still(sums["gradient"]), curvature, cells, sums)
+        found = SweepSums(**sums)
+        return Point(genes, dispersion, prior, StepState.still(found.gradient), curvature, cells, found)
 
     def advance(self, point: Point, retries: int) -> Point:
         """One iteration. Retries give up first the dropping of factors, then the prior's update."""
         problem, step_scale = self.problem, CAUTION**retries
         moved, gauge = self.regauge(self.step_genes(point, step_scale), refit=retries < 2, drop=retries == 0)
         kind = CellCurvature if isinstance(point.curvature, ExactGeneCurvature) else SharedCellCurvature
-        for_cells = kind.of(moved.genes, point.sums["weight"], moved.prior.cell_ridge, self.cell_intercept)
+        for_cells = kind.of(moved.genes, point.sums.weight, moved.prior.cell_ridge, self.cell_intercept)
         shared = CellStep(gauge, moved.genes, for_cells, moved.curvature, step_scale)
         cells, sums = problem.runner.sweep(problem.blocks, step_cells, shared, point.cells)
-        moved = replace(moved, cells=cells, sums=sums, age=point.age + 1)
+        moved = replace(moved, cells=cells, sums=SweepSums(**sums), age=point.age + 1)
         if isinstance(point.prior, Ridge):
             return replace(moved, change=_deviance_change(point, moved) / step_scale**0.5)
         return replace(moved, change=_embedding_change(point, moved, problem.n_cells) / step_scale)
@@ -104,18 +107,16 @@ class Solver:
         genes, step_state = step_genes(
             problem.runner, point.genes, point.step_state, sums, point.curvature, prior.gene_ridge, step_scale
         )
-        slope = (
-            prior.weight_slope(sums["moment"], point.genes.loadings) * sigma2 * problem.weight(sigma2) ** 2
-        )
-        dispersion = point.dispersion.stepped(sums, slope, step_scale)
+        slope = prior.weight_slope(sums.moment, point.genes.loadings) * sigma2 * problem.weight(sigma2) ** 2
+        dispersion = point.dispersion.stepped(sums, sums.weight, slope, step_scale)
         genes = replace(genes, sigma2=dispersion.sigma2)
         prior = prior.weighted(problem.weight(dispersion.sigma2))
         return replace(point, genes=genes, prior=prior, step_state=step_state, dispersion=dispersion)
 
     def regauge(self, point: Point, *, refit: bool, drop: bool) -> tuple[Point, Gauge]:
-        """Step 2. The cells are left to follow through the `Gauge`, and of the sums only U'U remains."""
-        shift = regress(self.problem.regressor_moment, self.problem.inputs.n_batches, point.sums["regressed"])
-        moment = point.sums["moment"] - shift.T @ point.sums["regressed"]
+        """Step 2. The cells are left to follow through the `Gauge`, and of the sums only U'U is renewed."""
+        shift = regress(self.problem.regressor_moment, self.problem.inputs.n_batches, point.sums.regressed)
+        moment = point.sums.moment - shift.T @ point.sums.regressed
         genes, prior = _absorb(point.genes, shift), point.prior
         mean = prior.gene_ridge.centre(genes.loadings) * self.cell_intercept
         prior, for_genes = prior.refit(moment, genes.loadings - mean) if refit else (prior, np.eye(len(mean)))
@@ -135,7 +136,7 @@ class Solver:
             prior=prior,
             step_state=point.step_state.turned(block_diag(np.eye(genes.effects.shape[1]), for_genes)),
             curvature=point.curvature.following(point.sums, for_cells, loadings),
-            sums={"moment": moment},
+            sums=replace(point.sums, moment=moment),
         )
         return regauged, Gauge(cell_params_of(shift, np.zeros(len(shift))), basis.astype(np.float32))
 
@@ -152,9 +153,9 @@ def _absorb(genes: Genes, shift: Array) -> Genes:
 def _embedding_change(old: Point, new: Point, n_cells: int) -> float:
     """The distance between two embeddings after the best rotation, relative to the new one's size."""
     old_root, new_root = _root(old.genes.loadings), _root(new.genes.loadings)
-    old_size = np.vdot(old_root, old.sums["moment"] @ old_root)
-    new_size = np.vdot(new_root, new.sums["moment"] @ new_root)
-    shared = np.linalg.norm(new_root.T @ new.sums["cross_moment"] @ old_root, "nuc")
+    old_size = np.vdot(old_root, old.sums.moment @ old_root)
+    new_size = np.vdot(new_root, new.sums.moment @ new_root)
+    shared = np.linalg.norm(new_root.T @ cast(Array, new.sums.cross_moment) @ old_root, "nuc")
     return float(np.sqrt(max(old_size + new_size - 2 * shared, 0) / (new_size + _LEAST_SIZE * n_cells)))
 
 

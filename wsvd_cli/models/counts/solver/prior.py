@@ -79,7 +79,7 @@ class Variational:
     weight: Array  # c
     factor_scale: Array  # γ
     gene_scale: Array  # g
-    score_covariance: Array  # S
+    factor_covariance: Array  # S
 
     @cached_property
     def signal(self) -> Array:
@@ -103,17 +103,17 @@ class Variational:
     @cached_property
     def gene_ridge(self) -> GeneRidge:
         from_prior = np.outer(1 / self.gene_scale, 1 / self.factor_scale)
-        return GeneRidge(from_prior, self.weight, self.n_cells * self.score_covariance)
+        return GeneRidge(from_prior, self.weight, self.n_cells * self.factor_covariance)
 
     def penalty(self, moment: Array, loadings: Array) -> float:
-        covariance = self.score_covariance
+        covariance = self.factor_covariance
         correlation = self.n_cells * (np.log(np.diag(covariance)).sum() - np.linalg.slogdet(covariance)[1])
         hyperprior = GENE_SCALE_FREEDOM * (np.log(self.gene_scale) + 1 / self.gene_scale - 1).sum()
         return float(self._factor_costs(moment, loadings).sum() + (correlation + hyperprior) / 2)
 
     def weight_slope(self, moment: Array, loadings: Array) -> Array | float:
         """The penalty's derivative in each c_j."""
-        summed = self.n_cells * self.score_covariance
+        summed = self.n_cells * self.factor_covariance
         return (np.vecdot(loadings @ summed, loadings) + self.loading_variance @ np.diag(moment + summed)) / 2
 
     def worth(self, moment: Array, loadings: Array) -> Array:
@@ -125,8 +125,8 @@ class Variational:
         return replace(self, weight=weight)
 
     def keep(self, kept: Array) -> Self:
-        covariance = self.score_covariance[np.ix_(kept, kept)]
-        return replace(self, factor_scale=self.factor_scale[kept], score_covariance=covariance)
+        covariance = self.factor_covariance[np.ix_(kept, kept)]
+        return replace(self, factor_scale=self.factor_scale[kept], factor_covariance=covariance)
 
     def refit(self, moment: Array, loadings: Array) -> tuple[Self, Array]:
         """New S, γ and g, with the change of basis V → V R that suits them (parameter expansion).
@@ -137,10 +137,10 @@ class Variational:
         loadings = loadings @ basis
         squares = loadings**2
         prior = prior._with_factor_scale(squares).with_gene_scale(squares)
-        return prior.with_score_covariance(loadings), basis
+        return prior.with_factor_covariance(loadings), basis
 
-    def with_score_covariance(self, loadings: Array) -> Self:
-        return replace(self, score_covariance=np.linalg.inv(self._factor_precision(loadings)))
+    def with_factor_covariance(self, loadings: Array) -> Self:
+        return replace(self, factor_covariance=np.linalg.inv(self._factor_precision(loadings)))
 
     def with_gene_scale(self, squares: Array) -> Self:
         """MacKay's update of g, given the squared loadings."""
@@ -173,7 +173,7 @@ class Variational:
 
     def _factor_costs(self, moment: Array, loadings: Array) -> Array:
         """The penalty by factor, but for the terms that belong to no one factor."""
-        s = np.diag(self.score_covariance)
+        s = np.diag(self.factor_covariance)
         of_cells = (np.diag(moment) + self.n_cells * (s - 1)) * self.cell_ridge - self.n_cells * np.log(s)
         by_gene = loadings * self.gene_ridge.times(loadings) + np.log1p(self.signal)
         return (of_cells + np.ones(len(loadings)) @ by_gene) / 2

@@ -100,8 +100,8 @@ def spectral_start(problem: Problem, rank: int | None, seed: int) -> Start:
     prior = Variational(n_cells, weight, signal, np.ones(n_genes), np.eye(rank))
     loadings = axes * np.sqrt(values / n_cells) / columns.scale * prior.shrinkage
     loadings /= np.maximum(1, np.linalg.norm(loadings, axis=1, keepdims=True) / 1.5)
-    prior = prior.with_score_covariance(loadings)
-    to_factors = columns.scale * axes * (np.sqrt(n_cells / values) * (1 - np.diag(prior.score_covariance)))
+    prior = prior.with_factor_covariance(loadings)
+    to_factors = columns.scale * axes * (np.sqrt(n_cells / values) * (1 - np.diag(prior.factor_covariance)))
     cells, _ = runner.sweep(blocks, _factors, (ratios, to_factors, columns.regression @ to_factors))
     return Start(loadings, prior, cells, above_noise, detached)
 
