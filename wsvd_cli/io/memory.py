@@ -138,15 +138,17 @@ def _plain(value: Any) -> Any:
 def _for_pandas(value: Any) -> Any:
     import pandas as pd
 
-    return pd.Categorical.from_codes(value.codes, value.levels) if isinstance(value, Categories) else value
+    if isinstance(value, Categories):
+        return pd.Categorical.from_codes(value.codes, pd.Index(value.levels))
+    return value
 
 
-def _new_matrices(adata: AnnData, new: NewX) -> dict[Any, Any]:
+def _new_matrices(adata: Any, new: NewX) -> dict[Any, Any]:
     """By slot, where X is the layer None."""
     as_before = sparse.csr_matrix if isinstance(adata.X, sparse.spmatrix) else sparse.csr_array
     old = adata.X.copy() if adata.is_view and new.old_to else adata.X
     matrices: dict[Any, Any] = {("layers", new.old_to): old} if new.old_to else {}
-    for name, source in {**new.layers, None: new.values}.items():
+    for name, source in [*new.layers.items(), (None, new.values)]:
         rows = source.read(0, source.shape[0])
         matrices["layers", name] = rows.copy() if isinstance(rows, np.ndarray) else as_before(rows, copy=True)
     return matrices

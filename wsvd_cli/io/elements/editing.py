@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import h5py
 import numpy as np
 
 from wsvd_cli.io.elements.decoding import OLD_CATEGORIES, read_column
 from wsvd_cli.io.elements.encoding import mark, require_dict, set_column_order, write_element
-from wsvd_cli.io.elements.layout import attribute, child_keys, encoding, is_positional, version
+from wsvd_cli.io.elements.layout import VERSIONS, attribute, child_keys, encoding, is_positional, version
 
 _NEW, _MERGED = "wsvd-new", "wsvd-merged"
 
@@ -38,7 +39,7 @@ def make_plain(file: h5py.File) -> None:
     file.visit(paths.append)
     kinds = {path: encoding(file[path]) for path in paths}
     for path, kind in kinds.items():
-        if kind == "nullable-string-array":
+        if kind == "nullable-string-array" and version(file[path]) in ("", *VERSIONS[kind]):
             if not file[path]["mask"][...].any():
                 write_element(file, path, file[path]["values"][...])
             elif file[path]["values"].ndim == 1:
@@ -62,7 +63,8 @@ def _update_frame(frame: h5py.Group) -> None:
 def _merge_columns(file: h5py.Group, old: h5py.Group, new: h5py.Group, keys: Collection[str]) -> None:
     from anndata.io import read_elem, write_elem
 
-    frame = read_elem(old).drop(columns=[key for key in keys if key not in new], errors="ignore")
+    frame: Any = read_elem(old)
+    frame = frame.drop(columns=[key for key in keys if key not in new], errors="ignore")
     columns = {key: read_elem(new[key]) for key in keys if key in new}
     write_elem(file, _MERGED, frame.assign(**columns), compat="0.14")
 

@@ -120,7 +120,7 @@ def open_anndata(store: Store, workspace: Workspace) -> StoredDataset:
             adata = anndata.read_zarr(store.path)
         else:
             with store.path.open("rb") as file:  # given the name, anndata would want a lock
-                adata = anndata.read_h5ad(file)
+                adata = anndata.read_h5ad(file)  # type: ignore[arg-type]
     path = workspace.new_folder() / "updated.h5ad"
     with writing(f"a scratch copy of {store.name} in {workspace.scratch}"):
         MemoryDataset(adata).save(path)
