@@ -130,11 +130,6 @@ def test_other_encodings_are_named(encoding, tmp_path, read):
         read(tmp_path / "a.csv")
 
 
-def test_a_row_of_totals_is_pointed_out(tmp_path, read, caplog):
-    read(save(tmp_path / "a.csv", "gene,a,b\nx,1,2\nTotal,1,2\n"))
-    assert "'Total', is read as data" in caplog.text
-
-
 def test_feature_counts_columns_are_kept_as_gene_metadata(tmp_path, opened):
     with opened(files.feature_counts(tmp_path)) as dataset:
         assert dataset.keys("var") == ["Chr", "Start", "End", "Strand", "Length"]

@@ -154,7 +154,7 @@ QUANTITIES = (  # the first that names some columns is read; its group is the sa
     r"Reporter_intensity_corrected_(\d+)",
     r"Reporter_intensity_(\d+_.+)",
     r"Reporter_intensity_(\d+)",
-    r"Intensity_(?!.*___\d$)(.+)",
+    r"Intensity_(?!.*_{3}\d$)(.+)",
     r"iBAQ_(?!peptides$)(.+)",
     r"(.+)_MaxLFQ_Intensity",  # FragPipe
     r"(.+)_MaxLFQ_Razor_Intensity",
@@ -169,9 +169,9 @@ QUANTITIES = (  # the first that names some columns is read; its group is the sa
 )
 RUN_FILE = r"(?i)(?:.*[/\\])?(.+)\.(?:raw|d|dia|mzml|wiff|bam)"  # as DIA-NN and featureCounts name samples
 RIVAL_QUANTITIES = (  # a table with two of these for each sample, and none of the above, needs --columns
-    r"(?i)(?:^|[ _.])(count|tpm|fpkm|rpkm|cpm|quantity|qvalue|ibaq)s?(?:$|[ _.])"
+    r"(?i)(?<![a-z])(count|tpm|fpkm|rpkm|cpm|quantity|qvalue|ibaq)s?(?![a-z])"
 )
-SILAC = r"Ratio.[HM].[LM]\b.*"
+SILAC = r"Ratio.[HM].[LM]([ ._].*)?"
 
 # Reports with a line for each measurement, by squeezed headings
 
@@ -179,7 +179,10 @@ LONG_REPORT = {  # Spectronaut's: the first heading of each role that is present
     "sample": ("rfilename", "rlabel"),
     "protein": ("pgproteingroups", "pgproteinaccessions", "pgproteinnames", "pggenes"),
     "value": ("pgquantity", "pgms2quantity", "pgms1quantity"),
+    "decoy": ("egisdecoy",),
 }
+RUN_ANNOTATION = r"r(condition|replicate|fraction|label)"
+PROTEIN_ANNOTATION = r"pg(genes|protein(accessions|names|descriptions)|organisms|molecularweight)"
 OTHER_REPORTS = {
     ("run", "precursorid"): "Give DIA-NN's report.pg_matrix.tsv",
     ("rawfile", "sequence"): "Give MaxQuant's proteinGroups.txt",

@@ -51,6 +51,8 @@ def split_fields(line: str, separator: str) -> list[str]:
         return line.split() if separator == WHITESPACE else [field.strip() for field in line.split(separator)]
     if separator == WHITESPACE:
         line = line.strip().replace("\t", " ")
+    if len(line) > csv.field_size_limit():  # as MaxQuant's lists of spectra can be
+        csv.field_size_limit(len(line))
     try:
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     except csv.Error as error:

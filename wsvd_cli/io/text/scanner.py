@@ -15,7 +15,7 @@ import numpy as np
 from wsvd_cli.engine.jit import helper, intrinsic, kernel
 from wsvd_cli.engine.source import Array
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null"})
+MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "filtered", "n. def.", "#num!"})
 
 _EXACT = 2**53
 _TOO_LONG = 9 * 10**18

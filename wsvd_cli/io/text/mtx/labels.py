@@ -2,17 +2,21 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import zip_longest
 
 import numpy as np
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.errors import DataError
+from wsvd_cli.io.conventions import squeezed
 from wsvd_cli.io.dataset import Axis, Categories
+from wsvd_cli.io.text.metadata import typed_columns
 from wsvd_cli.io.parsed import Frame
 from wsvd_cli.io.text.files import WHITESPACE, File, open_text, split_fields
-from wsvd_cli.io.text.scanner import read_number
-from wsvd_cli.io.text.table.orientation import is_heading, squeezed
+from wsvd_cli.io.text.scanner import BadLine, parse_numbers
+from wsvd_cli.io.text.table.annotations import counts_rows
+from wsvd_cli.io.text.table.orientation import is_heading
 
 _NAME_HEADINGS = {
     "obs": ("barcode", "barcodes", "cellbarcode", "cellid", "bcwells"),
@@ -29,24 +33,13 @@ def read_labels(file: File, axis: Axis, lengths: tuple[int, ...]) -> Frame:
     first = [column[0] for column in columns if column]
     if len(columns[0]) - 1 in lengths and (first[:1] == [""] or any(map(_is_heading, first))):
         header, columns = first, [column[1:] for column in columns]
-        if len(columns) > 1 and not header[0] and _counts_rows(columns[0]):
+        if len(columns) > 1 and not header[0] and counts_rows(columns[0]):
             header, columns = header[1:], columns[1:]
     if not all(map(_DEFAULT_HEADING.fullmatch, header)):
         return _with_header(header, columns, axis)
     if axis == "var" and len(columns) > 1:
         return _features(columns)
     return Frame(_strings(columns[0]), typed_columns([], columns[1:]))
-
-
-def typed_columns(header: Sequence[str], columns: Sequence[Sequence[str]]) -> dict[str, Array | Categories]:
-    """Metadata as numbers where it is such, else as categories, under names that an h5ad file can hold."""
-    typed: dict[str, Array | Categories] = {}
-    for number, (heading, column) in enumerate(zip_longest(header[: len(columns)], columns, fillvalue=""), 2):
-        name = heading.replace("/", "_")
-        if name in ("", ".", "_index") or name in typed:
-            name = f"{name.strip('._') or 'column'}_{number}"
-        typed[name] = _typed(column, is_label=squeezed(name).endswith(("id", "ids", "name", "symbol")))
-    return typed
 
 
 def _read_columns(file: File) -> list[list[str]]:
@@ -81,10 +74,6 @@ def _is_heading(field: str) -> bool:
     return is_heading(field) or bool(_DEFAULT_HEADING.fullmatch(field))
 
 
-def _counts_rows(column: list[str]) -> bool:
-    return any(all(label == str(row) for row, label in enumerate(column, first)) for first in (0, 1))
-
-
 def _with_header(header: list[str], columns: list[list[str]], axis: Axis) -> Frame:
     """Genes go by their symbols, and cells by their row names or else their barcodes."""
     named = [at for at, heading in enumerate(header) if squeezed(heading) in _NAME_HEADINGS[axis]]
@@ -111,12 +100,3 @@ def _strings(labels: Sequence[str]) -> Array:
     return np.array(labels, dtype=object)
 
 
-def _typed(column: Sequence[str], is_label: bool) -> Array | Categories:
-    labels = Categories.of(_strings(column))
-    numbers = [read_number(level) for level in labels.levels]
-    if is_label or None in numbers or any(re.match(r"0\d|\d{16}", level) for level in labels.levels):
-        if labels.levels[0]:
-            return labels
-        return Categories(labels.codes - 1, labels.levels[1:])  # an empty field, sorted first, is missing
-    values = np.array(numbers)
-    return (values.astype(np.int64) if all(map(str.isdigit, labels.levels)) else values)[labels.codes]

@@ -1,142 +1,113 @@
-"""How a delimited table is laid out, worked out from its first lines."""
+"""Which of a table's columns hold its names, its annotations and its measurements."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
-from statistics import mode
+from fnmatch import fnmatchcase
 
-from wsvd_cli.errors import DataError
+from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log
-from wsvd_cli.io.failures import quoted
-from wsvd_cli.io.text.files import WHITESPACE, split_fields
-from wsvd_cli.io.text.scanner import read_number
-from wsvd_cli.io.text.table.lines import Line
-from wsvd_cli.io.text.table.orientation import is_heading, orientation_of, squeezed
+from wsvd_cli.io import conventions
+from wsvd_cli.io.conventions import squeezed
+from wsvd_cli.io.dataset import Orientation
+from wsvd_cli.io.failures import listed, quoted
+from wsvd_cli.io.options import ReadOptions
+from wsvd_cli.io.text.table.annotations import EDGE, Edge, counts_rows, is_annotation, is_numeric, is_text
+from wsvd_cli.io.text.table.head import Head
+from wsvd_cli.io.text.table.orientation import is_heading, leaning, most_are, orientation_of
 
-_FEATURE_COUNTS = ["geneid", "chr", "start", "end", "strand", "length"]
-_GENE_METADATA = re.compile(r"gene(ids?|names?|symbols?|(bio)?type)|symbol|description|transcriptids?")
-_HEAD_LINES = 500
-_HEAD_CHARACTERS = 2**18
-_ENOUGH_DISTINCT = 100  # whole numbers, none repeated, to be names rather than a row of counts
+MAX_ANNOTATIONS = 1000
+_WIDE = 30  # columns: with fewer, "area" may well be one of the measurements
+_NAMES = f"{conventions.CELL_HEADING}|{conventions.GENE_HEADING}"
+_PHRASE = r"^[a-z]+([_. ][A-Za-z]+)+$"
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A record is some fields of text, the first of them its name, and then a number for each column."""
+    """Columns by their places in the header."""
 
-    separator: str
-    header_line: int
-    text_headings: list[str]  # none where the rows have no names
-    columns: list[str]
-    first_rows: list[str]  # their names
+    head: Head
+    cells_in: Orientation | None
+    naming: tuple[int, ...]  # none where the rows have no names; two where a cell is numbered in its field
+    annotations: list[int]
+    measured: Sequence[int]  # a range, where they lie side by side
+    quantity: str | None  # the pattern in conventions.QUANTITIES that their headings follow
 
     @property
     def corner(self) -> str:
-        return self.text_headings[0] if self.text_headings else ""
+        return self.head.headings[self.naming[0]] if self.naming else ""
+
+    def headings(self, columns: Sequence[int]) -> list[str]:
+        return [self.head.headings[at] for at in columns]
 
 
-def take_head(lines: Iterator[Line]) -> list[Line]:
-    """Enough of the first records to tell the layout by: any comments and titles, and a few rows or more."""
-    head, size, rows = [], 0, 0
-    for line in lines:
-        head.append(line)
-        size, rows = size + len(line.text), rows + (not line.text.startswith("#"))
-        if len(head) == _HEAD_LINES or (size > _HEAD_CHARACTERS and rows > 10):
-            break
-    return head
-
-
-def find_layout(name: str, head: list[Line]) -> Layout:
-    """The layout of a table that starts with `head`."""
-    separator = _separator([line.text for line in head[1:] if not line.is_remark][-5:])
-    records = [split_fields(line.text, separator) for line in head]
-    at = _header_position(records)
-    rows = [row for row, line in zip(records[at + 1 :], head[at + 1 :], strict=True) if not line.is_remark]
-    if max(map(len, rows), default=0) < 2:
-        found = f"line {head[-1].number} is {quoted(head[-1].text.strip())}" if rows else "it has no rows"
-        raise DataError(
-            f"{name} is not a table: {found}. "
-            "Give a header and rows of numbers, separated by commas, semicolons, tabs or spaces."
-        )
-    header = _trimmed(records[at])
-    header = header[1:] if header[:1] == ["#"] and separator == WHITESPACE else header
-    header = ["", *header] if _is_one_short(header, rows) else header
-    if len(header) < 2:
-        raise DataError(f"{name}, line {head[at].number}: the header names no columns. Add their names.")
-    _check_header(name, head[at], header)
-    n_text = _text_columns(header) if _has_row_names(name, header[0], [row[0] for row in rows]) else 0
-    if n_text == len(header):
-        raise DataError(f"{name} describes genes but has no column of values. Give the count table instead.")
-    if any(not line.text.lstrip('"').startswith("#") for line in head[:at]):
-        log.info(f"Took line {head[at].number} of {name} as its header, and the text above it as a title.")
-    first_rows = [row[0] for row in rows] if n_text else []
-    return Layout(separator, head[at].number, header[:n_text], header[n_text:], first_rows)
-
-
-def _separator(lines: list[str]) -> str:
-    """Tabs if there are any, or else the separator that leaves the largest share of numbers."""
-    if 2 * sum("\t" in line for line in lines) > len(lines):
-        return "\t"
-
-    def share(separator: str) -> float:
-        fields = [field for line in lines for field in split_fields(line[:4000].rstrip(), separator)[1:]]
-        return sum(map(_is_number, fields)) / len(fields) if fields else -1
-
-    return max((";", ",", "|", WHITESPACE), key=share)
-
-
-def _header_position(records: list[list[str]]) -> int:
-    """The first record that is neither a comment nor a title, which fills few of the table's columns."""
-    width = mode([len(_trimmed(record)) for record in records[:0:-1]] or [0])
-    for at, (record, following) in enumerate(pairwise(records)):
-        filled = sum(map(bool, record))
-        if len(_trimmed(record)) != width == len(_trimmed(following)) and _has_corner(following):
-            continue  # a title with separators in it
-        if not record[0].startswith("#"):
-            if filled > max(1, (width - 1) // 2) or (width <= 2 and _is_number(following[-1])):
-                return at
-        elif filled >= max(width, 2) and _is_row(following):
-            return at  # a header marked as a comment, as numpy writes it
-    return 0
-
-
-def _has_corner(record: list[str]) -> bool:
-    return not record[0] or is_heading(record[0])
-
-
-def _is_row(record: list[str]) -> bool:
-    named = not record[0].startswith("#") and not _has_corner(record)
-    return named and len(record) > 1 and all(map(_is_number, record[1:][-3:]))
-
-
-def _is_one_short(header: list[str], rows: list[list[str]]) -> bool:
-    """Whether the header gives the column of names no field, as R's write.table does."""
-    beyond = [row[len(header)] for row in rows if len(row) > len(header)]
-    return 2 * len(beyond) > len(rows) and any(beyond) and not orientation_of("".join(header[:1]), [], [])
-
-
-def _check_header(name: str, line: Line, header: list[str]) -> None:
-    """Numbers can be names, as BD's barcodes are, but a table with no header must not lose its first row."""
-    corner, names = header[0], header[1:]
-    if not corner or is_heading(corner) or not all(map(_is_number, names)):
-        return
-    if all(map(str.isdigit, names)) and len(set(names)) == len(names):
-        numbers = list(map(int, names))
-        if len(names) >= _ENOUGH_DISTINCT or (len(names) > 2 and numbers == list(range(1, len(names) + 1))):
-            return
-    raise DataError(
-        f"{name}, line {line.number}: {quoted(line.text.strip())} looks like values, not a header. "
-        "Add a line that names the columns or, if these are their names, empty its first field."
+def find_layout(head: Head, options: ReadOptions) -> Layout:
+    """The layout that the options give or the file shows."""
+    naming = _naming(head)
+    cells_in = _orientation(head, naming, options.cells_in)
+    others = [at for at in range(len(head.headings)) if at not in naming]
+    quantity = None
+    if options.columns is not None:
+        measured = _matching(head, others, options.columns)
+    elif cells_in == "columns" and (found := _search_engine_columns(head, others)):
+        quantity, measured = found
+    else:
+        measured = _within_edges(head, others, cells_in)
+    chosen = set(measured)
+    annotations = [at for at in others if at not in chosen]
+    if len(annotations) > MAX_ANNOTATIONS:
+        kept = [at for at in annotations if is_annotation(head.headings[at]) or is_text(head.column(at))]
+        log.warning(f"{len(annotations) - len(kept):,} other columns of numbers in {head.name} are not read.")
+        annotations = kept
+    side_by_side = range(measured[0], measured[-1] + 1)
+    return Layout(
+        head,
+        cells_in,
+        naming,
+        sorted([*annotations, *naming]) if len(naming) > 1 else annotations,
+        side_by_side if len(side_by_side) == len(measured) else measured,
+        quantity,
     )
 
 
-def _has_row_names(name: str, corner: str, first_column: list[str]) -> bool:
-    if not corner or is_heading(corner) or not all(map(_is_number, first_column)):
+def quantity_pattern(quantity: str) -> re.Pattern[str]:
+    """R and janitor turn a heading's spaces into points or underscores."""
+    return re.compile(quantity.replace("_", "[ ._]"), re.IGNORECASE)
+
+
+def _outer[Item](items: Sequence[Item]) -> list[Item]:
+    return [*items[:EDGE], *items[EDGE:][-EDGE:]]
+
+
+def _naming(head: Head) -> tuple[int, ...]:
+    """The first column, unless it holds no names and another does."""
+    outer = _outer(range(len(head.headings)))
+    words = {squeezed(head.headings[at]): at for at in reversed(outer)}
+    if heading := next((heading for heading in conventions.NAMING_HEADINGS if heading in words), None):
+        return (words[heading],)
+    corner, first = head.headings[0], head.column(0)
+    in_field = words.get("cellid", -1), words.get("fov", -1)
+    if min(in_field) == 0 and (in_field[0] or corner == "cell_ID") and not is_text(head.column(in_field[0])):
+        return in_field  # CosMx
+    is_named = not corner or is_heading(corner)
+    holds_names = _is_distinct(first) and (is_text(first) or is_named) and not counts_rows(first)
+    if not holds_names and not is_heading(corner, _NAMES):
+        for at in outer[1:]:
+            if is_heading(head.headings[at]) and is_text(head.column(at)) and _is_distinct(head.column(at)):
+                return (at,)
+    return (0,) if is_named or _has_row_names(head.name, corner, first) else ()
+
+
+def _is_distinct(fields: list[str]) -> bool:
+    return len(set(fields)) >= 0.9 * len(fields)
+
+
+def _has_row_names(name: str, corner: str, first: list[str]) -> bool:
+    if any(re.match(r"0\d", field) or is_text([field]) for field in first):
         return True
-    if any(re.match(r"0\d", field) for field in first_column):
-        return True
-    if len(set(first_column)) == len(first_column) and all(map(str.isdigit, first_column)):
+    if len(set(first)) == len(first) and all(map(str.isdigit, first)) and not is_annotation(corner):
         raise DataError(
             f"The first column of {name}, {quoted(corner)}, could hold names or values. "
             'If they are names, call the column "id"; if not, put a column of names before it.'
@@ -147,19 +118,120 @@ def _has_row_names(name: str, corner: str, first_column: list[str]) -> bool:
     return False
 
 
-def _text_columns(header: list[str]) -> int:
-    """The column of names, and the columns that describe each gene after it."""
-    words = [squeezed(heading) for heading in header[:20]]
-    known = len(_FEATURE_COUNTS) if words[: len(_FEATURE_COUNTS)] == _FEATURE_COUNTS else 1
-    return known + len(list(takewhile(_GENE_METADATA.fullmatch, words[known:])))
+def _orientation(head: Head, naming: tuple[int, ...], given: Orientation | None) -> Orientation | None:
+    corner, rows = (head.headings[naming[0]], head.column(naming[0])) if naming else ("", [])
+    columns = head.headings[bool(naming) :]
+    found = orientation_of(corner, rows, columns, _outer(columns))
+    if given and found and given != found:
+        log.warning(
+            f"The labels of {head.name} suggest cells in {found}. Reading cells in {given}, as asked."
+        )
+    return given or found
 
 
-def _is_number(field: str) -> bool:
-    return read_number(field.replace(",", ".")) is not None
+def _matching(head: Head, columns: list[int], pattern: str) -> list[int]:
+    """Those that a shell pattern names or else a regular expression finds, less any known annotations."""
+    found = [at for at in columns if fnmatchcase(head.headings[at], pattern)]
+    with suppress(re.error):
+        found = found or [at for at in columns if re.search(pattern, head.headings[at])]
+    if not found:
+        raise UsageError(
+            f"--columns {pattern!r} matches no column of {head.name}, whose last are "
+            f"{listed(head.headings[-6:])}. Give a pattern such as 'Intensity *'."
+        )
+    left_out = {at for at in _outer(found) if is_annotation(head.headings[at]) or is_text(head.column(at))}
+    return [at for at in found if at not in left_out] or found
 
 
-def _trimmed(record: list[str]) -> list[str]:
-    length = len(record)
-    while length and not record[length - 1]:
-        length -= 1
-    return record[:length]
+def _search_engine_columns(head: Head, columns: list[int]) -> tuple[str, list[int]] | None:
+    """The best of the quantities that a search engine gives for each sample."""
+    header = "\n".join(head.headings).lower()
+    if not any(word in header for word in ("intensity", "quantity", "ibaq", "abundance")):
+        return None
+    if ratio := next(filter(re.compile(conventions.SILAC).fullmatch, head.headings), None):
+        raise _in_doubt(head, f"{quoted(ratio)} shows a SILAC run", "LFQ intensity H *")
+    for quantity in conventions.QUANTITIES:
+        follows = quantity_pattern(quantity).fullmatch
+        found = [at for at in columns if follows(head.headings[at]) and not is_text(head.column(at))]
+        if len(found) > 1 or (found and "LFQ" in quantity):
+            log.info(
+                f"Took {len(found):,} columns of {head.name} as its measurements, from "
+                f"{quoted(head.headings[found[0]])} on. To choose others, give --columns."
+            )
+            return quantity, found
+    return None
+
+
+def _within_edges(head: Head, columns: list[int], cells_in: Orientation | None) -> list[int]:
+    """What is left between the annotations that come first and last."""
+    headings, among_genes = [head.headings[at] for at in columns], cells_in != "columns"
+    plain_words = (
+        not among_genes or len(columns) >= _WIDE or leaning(headings) < 0 or any(map(is_annotation, headings))
+    )
+    inner = columns
+    for _ in ("first", "last"):
+        edge = _edge(head, inner[: 2 * EDGE], among_genes, plain_words)
+        inner = inner[edge.annotations() :][::-1]
+    if not inner:
+        raise DataError(
+            f"{head.name} has annotations ({listed(headings)}) but no column of measurements. "
+            "Give the table of values instead, or name its columns with --columns."
+        )
+    names = [head.headings[at] for at in inner]
+    _check_headings(head, names, edge)
+    if len(inner) < _WIDE and leaning(names) == 0:
+        _check_not_metadata(head, names, [at for at in columns if at not in inner], among_genes)
+    return inner
+
+
+def _edge(head: Head, columns: list[int], among_genes: bool, plain_words: bool) -> Edge:
+    names = [head.headings[at] for at in columns]
+    return Edge(names, lambda at: head.column(columns[at]), among_genes, plain_words)
+
+
+def _check_headings(head: Head, names: list[str], edge: Edge) -> None:
+    """Ask if the columns that are left are not all of one kind."""
+    outer = _outer(names)
+    if stray := next(filter(is_annotation, outer), None):
+        raise _in_doubt(head, f"the annotation {quoted(stray)} stands among them")
+    if not edge.among_genes:
+        rivals = Counter(
+            word.lower() for name in outer for word in re.findall(conventions.RIVAL_QUANTITIES, name)
+        )
+        if len(repeated := [word for word, count in rivals.items() if count > 1]) > 1:
+            raise _in_doubt(head, f"it has {' and '.join(repeated)} columns")
+    summary = re.compile(conventions.CONTROLS["summary rows"].starts)
+    for name in (names[0], names[-1]) if len(names) >= 10 else ():
+        if edge.among_genes:
+            is_odd = re.match(_PHRASE, name) and name.islower() and not summary.match(name + "\0")
+        else:
+            is_odd = edge.is_word(name) and not re.search(conventions.CELL_LABEL, name)
+        is_rare = 4 * sum(map(edge.is_word, outer)) < len(outer)
+        if is_odd and is_rare and leaning(names) == (-1 if edge.among_genes else 1):
+            raise _in_doubt(head, f"{quoted(name)} is not named like the others")
+
+
+def _check_not_metadata(head: Head, names: list[str], annotations: list[int], among_genes: bool) -> None:
+    """A few numbers beside text may be a table about the cells, or one with a line for each value."""
+    texts = [at for at in annotations if is_text(head.column(at))]
+    if not texts:
+        return
+    if among_genes:
+        is_metadata = len(annotations) >= len(names) or most_are(_PHRASE, names)
+    else:
+        is_metadata = any(is_heading(head.headings[at], conventions.CELL_HEADING) for at in texts)
+    if is_metadata:
+        fields = zip(head.rows, head.column(texts[0]), strict=True)
+        line, value = next((line, field) for line, field in fields if field and not is_numeric(field))
+        raise DataError(
+            f"{head.name}, line {line:,}, column {quoted(head.headings[texts[0]])}: {quoted(value)} is not a "
+            "number, and the table reads like metadata. Give a table of cells by genes, "
+            "or name this one's measurements with --columns."
+        )
+
+
+def _in_doubt(head: Head, cause: str, example: str = "Sample*") -> DataError:
+    return DataError(
+        f"Cannot tell which columns of {head.name} are the measurements: {cause}. "
+        f"Name them with --columns, such as --columns {example!r}, or --columns '*' for all."
+    )

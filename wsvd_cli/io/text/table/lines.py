@@ -49,11 +49,9 @@ def read_lines(name: str, stream: IO[str]) -> Iterator[Line]:
 
 
 def batches(lines: Iterable[Line]) -> Iterator[list[Line]]:
-    """The records, without comments, in lists of about one size in characters."""
+    """The records in lists of about one size in characters."""
     batch, size = [], 0
     for line in lines:
-        if line.is_remark:
-            continue
         batch.append(line)
         size += len(line.text)
         if size >= BATCH_CHARACTERS:
