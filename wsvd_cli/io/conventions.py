@@ -189,3 +189,15 @@ OTHER_REPORTS = {
     ("spectrum", "hyperscore"): "Give FragPipe's combined_protein.tsv",
     ("rfilename",): "Export it again from Spectronaut with PG.ProteinGroups and PG.Quantity",
 }
+
+# Words in the names of an mtx file and its label files
+
+LABEL_FILES = {  # in order of preference
+    **dict.fromkeys(("barcodes", "barcode", "cells", "cell", "cellnames", "rows"), "obs"),
+    **dict.fromkeys(("features", "feature", "genes", "gene", "genenames", "cols", "peaks"), "var"),
+}
+FILLER = r"all|metadata|names?|ids?|list|matrix|mtx|mat|counts?"
+MATRIX_KIND = (  # several matrices of one sample, which may share its labels
+    r"(un)?spliced|ambiguous|mature|nascent|total|uniqueandmult|em|uniform|rescue|propunique"
+    r"|umis?|dge|rna|gex|adt|hto|atac|norm|normali[sz]ed"
+)

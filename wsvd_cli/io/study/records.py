@@ -14,7 +14,7 @@ from wsvd_cli.errors import DataError
 from wsvd_cli.io.dataset import Categories
 from wsvd_cli.io.failures import quoted
 from wsvd_cli.io.text.files import WHITESPACE, open_text, plain_name, split_fields
-from wsvd_cli.io.text.mtx.labels import typed_columns
+from wsvd_cli.io.text.metadata import typed_columns
 from wsvd_cli.io.text.table.lines import Line, read_lines
 
 type Column = Array | Categories

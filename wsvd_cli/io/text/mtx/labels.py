@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import zip_longest
+from itertools import chain, dropwhile, zip_longest
 
 import numpy as np
 
@@ -11,10 +10,9 @@ from wsvd_cli.engine.source import Array
 from wsvd_cli.errors import DataError
 from wsvd_cli.io.conventions import squeezed
 from wsvd_cli.io.dataset import Axis, Categories
-from wsvd_cli.io.text.metadata import typed_columns
 from wsvd_cli.io.parsed import Frame
-from wsvd_cli.io.text.files import WHITESPACE, File, open_text, split_fields
-from wsvd_cli.io.text.scanner import BadLine, parse_numbers
+from wsvd_cli.io.text.files import WHITESPACE, File, open_text, plain_name, split_fields
+from wsvd_cli.io.text.metadata import typed_columns
 from wsvd_cli.io.text.table.annotations import counts_rows
 from wsvd_cli.io.text.table.orientation import is_heading
 
@@ -24,6 +22,7 @@ _NAME_HEADINGS = {
 }
 _DEFAULT_HEADING = re.compile(r"x|V\d|0")  # what R and pandas call a column with no name
 _ENOUGH_LINES = 1000
+_MAX_STARTS = 20
 _FEATURE_COLUMNS = ("feature_types", "chromosome", "start", "end")
 
 
@@ -31,6 +30,8 @@ def read_labels(file: File, axis: Axis, lengths: tuple[int, ...]) -> Frame:
     """The names in `file`. Line 1 is a header if it reads like one and the rest fit one of `lengths`."""
     columns, header = _read_columns(file), []
     first = [column[0] for column in columns if column]
+    if axis == "var" and (peaks := _peaks(columns)):
+        return peaks
     if len(columns[0]) - 1 in lengths and (first[:1] == [""] or any(map(_is_heading, first))):
         header, columns = first, [column[1:] for column in columns]
         if len(columns) > 1 and not header[0] and counts_rows(columns[0]):
@@ -48,6 +49,8 @@ def _read_columns(file: File) -> list[list[str]]:
         if "\0" in text:
             raise DataError(f"{file} holds binary data. Give the names as UTF-8 text, one on each line.")
         lines = [line for line in text.split("\n") if line.strip(" \t,;")]
+        if plain_name(file).endswith(".bed"):
+            lines = list(dropwhile(re.compile(r"#|(track|browser)\b").match, lines))
         separator = _separator(lines[-_ENOUGH_LINES:])
         if separator not in text and '"' not in text:
             return [[line.strip() for line in lines]]
@@ -89,7 +92,36 @@ def _features(columns: list[list[str]]) -> Frame:
     if "Gene Expression" in columns[1]:  # no symbols
         columns = [columns[0], *columns]
     others = typed_columns(_FEATURE_COLUMNS, columns[2:])
+    if genomes := _genomes(columns[0], columns[1]):
+        others["genome"] = Categories.of(_strings(genomes))
     return Frame(_names_or_ids(columns[1], columns[0]), {"gene_ids": _strings(columns[0]), **others})
+
+
+def _genomes(ids: list[str], symbols: list[str]) -> list[str] | None:
+    """Each feature's genome, if there are several: Cell Ranger then starts its ID and symbol with mm10___."""
+    if not any("_" in identifier for identifier in ids[:1]):
+        return None
+    pairs = (f"{identifier}\t{symbol}" for identifier, symbol in zip(ids, symbols, strict=True))
+    shared = re.compile(r"(.*?[^_]_++)(?=ENS)|(?!(.*)\t\2$)([^\t]+_)[^\t]*\t\3")
+    starts = {match[1] or match[3] for match in map(shared.match, pairs) if match}
+    if not 2 <= len(starts) <= _MAX_STARTS:
+        return None
+    start = re.compile("|".join([*map(re.escape, sorted(starts, key=len)), ""]))
+    genomes = [match[0].rstrip("_") for match in map(start.match, ids) if match]
+    return genomes if len(set(genomes) - {""}) > 1 and 2 * genomes.count("") < len(ids) else None
+
+
+def _peaks(columns: list[list[str]]) -> Frame | None:
+    """A BED file's chromosome, start and end, as names like chr1:1000-1500."""
+    if len(columns) < 3:
+        return None
+    if is_heading(columns[0][0], "chr|chrom|chromosome|seqnames?"):
+        columns = [column[1:] for column in columns]
+    is_placed = all(map(str.isdigit, chain(columns[1], columns[2])))
+    if not is_placed or len(set(columns[0])) == len(columns[0]) > 1:  # genes, with two columns of numbers
+        return None
+    names = [f"{chromosome}:{start}-{end}" for chromosome, start, end in zip(*columns[:3], strict=True)]
+    return Frame(_strings(names), typed_columns(_FEATURE_COLUMNS[1:], columns))
 
 
 def _names_or_ids(names: list[str], ids: list[str]) -> Array:
@@ -98,5 +130,3 @@ def _names_or_ids(names: list[str], ids: list[str]) -> Array:
 
 def _strings(labels: Sequence[str]) -> Array:
     return np.array(labels, dtype=object)
-
-

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from wsvd_cli.engine.source import Array
 from wsvd_cli.errors import DataError
 from wsvd_cli.events import log
 from wsvd_cli.io.assembly import Assembler, Entries
@@ -10,6 +11,7 @@ from wsvd_cli.io.dataset import Axis, Orientation
 from wsvd_cli.io.options import ReadOptions
 from wsvd_cli.io.parsed import Frame, ParsedDataset
 from wsvd_cli.io.sources import select_columns
+from wsvd_cli.io.stores.tenx import genes_of_genome
 from wsvd_cli.io.text.files import File, open_bytes, plain_name
 from wsvd_cli.io.text.mtx.entries import Header, read_entries, read_header
 from wsvd_cli.io.text.mtx.finding import find_labels
@@ -28,6 +30,7 @@ def read_mtx(file: File, options: ReadOptions, workspace: Workspace) -> ParsedDa
         header = read_header(file, stream)
         cells, genes, cells_in = _read_axes(header, options)
         shape = header.shape if cells_in == "rows" else header.shape[::-1]
+        kept = _genes_to_keep(file, genes, options.genome)
         folded = _splicing_genes(genes, shape[1])
         assembler, summed = Assembler(str(file), workspace), Assembler(str(file), workspace)
         for rows, columns, values in read_entries(header, stream, workspace.threads):
@@ -36,6 +39,8 @@ def read_mtx(file: File, options: ReadOptions, workspace: Workspace) -> ParsedDa
             if folded:
                 summed.add(entries._replace(genes=entries.genes % len(folded)))
     matrix = assembler.finish(shape)
+    if kept is not None and not folded:
+        genes, matrix = genes.take(kept), select_columns(matrix, kept)
     if not folded:
         return ParsedDataset(str(file), cells, genes, matrix, cells_in)
     log.info("Added up each gene's spliced, unspliced and ambiguous counts. The three are kept as layers.")
@@ -43,6 +48,13 @@ def read_mtx(file: File, options: ReadOptions, workspace: Workspace) -> ParsedDa
     layers = {name: select_columns(matrix, part) for name, part in zip(_SPLICING, parts, strict=True)}
     total = summed.finish((shape[0], len(folded)))
     return ParsedDataset(str(file), cells, folded, total, cells_in, layers=layers)
+
+
+def _genes_to_keep(file: File, genes: Frame, genome: str | None) -> Array | None:
+    """Cell Ranger 2 gives each genome a folder. Later versions put them in one matrix."""
+    if "genome" not in genes.columns and file.parent.name == genome:
+        return None
+    return genes_of_genome(str(file), genes, genome)
 
 
 def _read_axes(header: Header, options: ReadOptions) -> tuple[Frame, Frame, Orientation]:
@@ -86,7 +98,9 @@ def _orientation(
         )
     if len(ways) == 1:
         return ways[0]
-    if str(files["obs"]).removesuffix(".gz").endswith((".barcodes.txt", "_rows.txt", "cell_metadata.csv")):
+    if files["obs"] and plain_name(files["obs"]).endswith(
+        (".barcodes.txt", "_rows.txt", "cell_metadata.csv")
+    ):
         return "rows"  # kallisto, alevin-fry and Parse
     if "metadata_json" in header.comments or (len(frames) == 2 and plain_name(header.file) == "matrix.mtx"):
         return "columns"  # Cell Ranger and STARsolo

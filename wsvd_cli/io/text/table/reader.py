@@ -20,7 +20,7 @@ from wsvd_cli.io.failures import quoted
 from wsvd_cli.io.options import ReadOptions
 from wsvd_cli.io.parsed import Frame, ParsedDataset
 from wsvd_cli.io.text.files import open_text
-from wsvd_cli.io.text.mtx.labels import typed_columns
+from wsvd_cli.io.text.metadata import typed_columns
 from wsvd_cli.io.text.table.batch import Splitter, parse_batch
 from wsvd_cli.io.text.table.decimals import DecimalMarks
 from wsvd_cli.io.text.table.head import split_head, take_head

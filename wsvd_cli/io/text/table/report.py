@@ -12,7 +12,7 @@ from wsvd_cli.io.conventions import squeezed
 from wsvd_cli.io.dataset import INTENSITIES
 from wsvd_cli.io.failures import quoted
 from wsvd_cli.io.parsed import Frame, ParsedDataset
-from wsvd_cli.io.text.mtx.labels import typed_columns
+from wsvd_cli.io.text.metadata import typed_columns
 from wsvd_cli.io.text.scanner import read_number
 from wsvd_cli.io.text.table.annotations import EDGE
 from wsvd_cli.io.text.table.batch import all_fields, not_a_number
