@@ -7,6 +7,7 @@ from pathlib import Path
 from wsvd_cli.api.job import Job
 from wsvd_cli.api.matrix import Matrix, open_matrix, other_matrices, where_counts_are
 from wsvd_cli.api.models import COUNTS, MODELS, WEIGHTED, ModelKind
+from wsvd_cli.api.normalizing import on_the_counts
 from wsvd_cli.api.storage.origin import Origin
 from wsvd_cli.api.storage.params import inherit
 from wsvd_cli.api.storage.reading import Stored, find_fit, stored_fits
@@ -118,6 +119,8 @@ def _holds_fitted(dataset: Dataset, layer: str | None, origin: Origin) -> bool:
 
 def _first_fit(job: Job, settings: Impute) -> Choice:
     """The model that was asked for, or else the one that suits the values."""
+    if settings.model in ("auto", COUNTS.name):
+        settings = on_the_counts(job.dataset, settings)
     matrix = open_matrix(job, settings.layer)
     if settings.model != "auto":
         return Choice(matrix, MODELS[settings.model], settings, is_first=True)

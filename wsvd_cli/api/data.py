@@ -8,7 +8,9 @@ from wsvd_cli.api.job import Job
 from wsvd_cli.api.matrix import Matrix, require_counts
 from wsvd_cli.api.models import ModelKind
 from wsvd_cli.api.standard_errors import open_standard_errors
-from wsvd_cli.models.design import Design
+from wsvd_cli.io.study.dataset import samples_of
+from wsvd_cli.io.study.labels import SAMPLE
+from wsvd_cli.models.design import Batches, Design
 from wsvd_cli.models.interface import Data
 from wsvd_cli.settings.commands import Annotating, StandardErrors
 
@@ -18,7 +20,9 @@ def values_for(job: Job, matrix: Matrix, model: ModelKind, settings: Annotating)
     if model.needs_counts:
         require_counts(matrix, getattr(settings, "allow_fractional", False))
     errors = open_standard_errors(job, cast(StandardErrors, settings)) if "se" in model.settings else None
-    return Data(matrix.source, matrix.stats, errors=errors)
+    labels = samples_of(matrix.dataset)
+    samples = Batches(SAMPLE, labels.codes, labels.levels) if labels else None
+    return Data(matrix.source, matrix.stats, errors=errors, samples=samples)
 
 
 def data_for(

@@ -7,6 +7,7 @@ from wsvd_cli.errors import UsageError
 from wsvd_cli.events import stage
 from wsvd_cli.io.ledger import release_input, same_file
 from wsvd_cli.io.reading import is_h5ad
+from wsvd_cli.io.study.sheet import Sheet
 from wsvd_cli.io.write.atomic import check_output
 from wsvd_cli.io.write.output import sd_path, write_h5ad
 from wsvd_cli.io.write.replacing import check_bare_table, check_unnamed_output, header_line, refuse_in_place
@@ -15,14 +16,14 @@ from wsvd_cli.settings.commands import Impute
 _TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 
 
-def annotate_file(task: Task[Settings], source: Path, output: Path, settings: Settings) -> None:
+def annotate_file(task: Task[Settings], source: Path | Sheet, output: Path, settings: Settings) -> None:
     """Write all that `source` holds, and the task's results, as h5ad."""
-    if same_file(source, output) and is_h5ad(source):
+    if isinstance(source, Path) and same_file(source, output) and is_h5ad(source):
         release_input(source)
     check_destination(output, ".h5ad")
     with open_job(source, settings, output) as job:
         job.dataset.start_saving(output)
-        annotations = task(job, settings)
+        annotations = job.run(task, settings)
         with stage("writing"):
             write_h5ad(job.dataset, annotations, output)
 

@@ -1,17 +1,19 @@
 """Fit one of the models to a data set."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from wsvd_cli.api.data import data_for
 from wsvd_cli.api.job import Job
 from wsvd_cli.api.matrix import Matrix, expression_genes, open_matrix
 from wsvd_cli.api.models import COUNTS, PPCA, WEIGHTED, ModelKind
+from wsvd_cli.api.normalizing import as_stored, on_the_counts, plan_new_x, with_new_x
 from wsvd_cli.api.predicting import Fitted, check_not_input, prediction_dtype, reserve_dense
 from wsvd_cli.api.storage.origin import Origin
 from wsvd_cli.api.storage.params import storable
 from wsvd_cli.api.storage.slots import Slots
 from wsvd_cli.api.storage.writing import check_key, fit_values, scanpy_values
+from wsvd_cli.api.study import mention_uncorrected
 from wsvd_cli.events import log, note
 from wsvd_cli.io.dataset import Annotations, Dataset, LayerStream, Slot
 from wsvd_cli.models.interface import Request
@@ -52,16 +54,21 @@ def stored_values(dataset: Dataset, fitted: Fitted, settings: Fitting, embed: bo
 
 def _fit_task(job: Job, settings: PoissonFit | WeightedFit | Ppca, model: ModelKind) -> Annotations:
     check_key(job.dataset, settings.key_added)
-    matrix = open_matrix(job, settings.layer)
-    if not settings.write_fitted:
-        return Annotations(stored_values(job.dataset, fit_model(job, matrix, settings, model), settings))
-    name = Slots(settings.key_added).fitted
-    check_not_input(settings, [name])
-    dtype = prediction_dtype(matrix, model)
-    reserve_dense(job, "The fitted values", job.dataset.shape[1], dtype.itemsize)
+    settings = on_the_counts(job.dataset, settings) if model.needs_counts else settings
+    matrix, layers = open_matrix(job, settings.layer), None
+    mention_uncorrected(job.dataset, settings)
+    normalize = isinstance(settings, PoissonFit) and settings.log_normalize
+    new_x = plan_new_x(job, matrix, cast(PoissonFit, settings)) if normalize else None
+    if settings.write_fitted:
+        name, dtype = Slots(settings.key_added).fitted, prediction_dtype(matrix, model)
+        check_not_input(settings, [name])
+        reserve_dense(job, "The fitted values", job.dataset.shape[1], dtype.itemsize)
     fitted = fit_model(job, matrix, settings, model)
-    chunks = ({name: chunk["value"]} for chunk in fitted.impute(job.runner, Request(kind="fitted")))
-    return Annotations(stored_values(job.dataset, fitted, settings), LayerStream((name,), dtype, chunks))
+    if settings.write_fitted:
+        chunks = ({name: chunk["value"]} for chunk in fitted.impute(job.runner, Request(kind="fitted")))
+        layers = LayerStream((name,), dtype, chunks)
+    values = stored_values(job.dataset, fitted, as_stored(settings, new_x))
+    return with_new_x(Annotations(values, layers), new_x)
 
 
 def _summarise(fit: Result, model: ModelKind) -> None:

@@ -6,11 +6,11 @@ import textwrap
 from annotationlib import Format
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast
 
 from wsvd_cli.errors import suggestion
 from wsvd_cli.events import listening, log
-from wsvd_cli.settings.commands import Annotating, Impute, PoissonFit, Ppca, Project, WeightedFit
+from wsvd_cli.settings.commands import Annotating, Impute, PoissonFit, Ppca, Project, Samples, WeightedFit
 from wsvd_cli.settings.resolve import declared, resolve, setting_names
 
 if TYPE_CHECKING:
@@ -25,7 +25,8 @@ Settings = TypeVar("Settings", bound=Annotating)
 _RETURNS = """\
 Returns
 -------
-None, or with ``copy=True`` the annotated copy. Sets these, or with `key_added` slots named after it:
+None; with ``copy=True`` the annotated copy; with `samples` a new AnnData that holds them all.
+Sets these, or with `key_added` slots named after it:
 """
 _FIT_SLOTS = """\
 ``.obsm["X_pca"]``
@@ -45,6 +46,9 @@ _FIT_SLOTS = """\
 _FITTED_SLOT = """\
 ``.layers["wsvd_fitted"]``
     The fitted values, with ``write_fitted=True``."""
+_NORMALIZED_SLOTS = """\
+``.X``, ``.layers["counts"]``
+    The log-normalised values and the counts, with ``log_normalize=True``."""
 _IMPUTED_SLOTS = """\
 ``.layers["imputed"]``
     The imputed values: dense, or with `only` sparse, with those genes marked in ``.var["imputed"]``.
@@ -55,9 +59,15 @@ Where a model is fitted first, also:
 """
 
 
+class _Function[**Keywords](Protocol):
+    def __call__(
+        self, adata: AnnData | None = None, *_: Keywords.args, **keywords: Keywords.kwargs
+    ) -> AnnData | None: ...
+
+
 def _public[**Keywords, Settings: Annotating](
     command: Callable[Keywords, Settings], *written: str
-) -> Callable[[Task[Settings]], Callable[Concatenate[AnnData, Keywords], AnnData | None]]:
+) -> Callable[[Task[Settings]], _Function[Keywords]]:
     """Make a task into a function of an AnnData, whose keywords and their docs are those of `command`."""
     group = cast(type[Annotating], command)
     signature = _signature(group)
@@ -69,7 +79,7 @@ def _public[**Keywords, Settings: Annotating](
                     f"{task.__name__}() has no keyword {name!r}. {suggestion(name, setting_names(group))}"
                 )
             given = signature.bind(*arguments, **keywords).arguments
-            adata = given.pop("adata")
+            adata = given.pop("adata", None)
             return _run(task, adata, resolve(group, given))
 
         function.__name__ = function.__qualname__ = task.__name__
@@ -84,6 +94,7 @@ def _public[**Keywords, Settings: Annotating](
 
 def _signature(group: type[Annotating]) -> inspect.Signature:
     adata = inspect.Parameter("adata", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation="AnnData")
+    adata = adata.replace(default=None, annotation="AnnData | None") if issubclass(group, Samples) else adata
     parameters = inspect.signature(group, annotation_format=Format.STRING).parameters
     ordered = [parameters[field.name] for field, _ in declared(group)]
     return inspect.Signature([adata, *ordered], return_annotation="AnnData | None")
@@ -96,15 +107,19 @@ def _parameters(group: type[Annotating]) -> str:
     return "\n".join(["Parameters", "----------", *lines, ""])
 
 
-def _run(task: Any, adata: AnnData, settings: Annotating) -> AnnData | None:
+def _run(task: Any, adata: Any, settings: Annotating) -> AnnData | None:
     from anndata import AnnData
 
     from wsvd_cli.api.guarding import guarding
     from wsvd_cli.api.job import open_job
     from wsvd_cli.api.record import recording
+    from wsvd_cli.api.study import as_anndata, chosen_input
     from wsvd_cli.io.memory import MemoryDataset, copy_of
 
-    if not isinstance(adata, AnnData):
+    is_study = isinstance(settings, Samples) and settings.samples is not None
+    if is_study and adata is not None:
+        raise TypeError(f"{task.__name__}() takes an AnnData or samples, not both.")
+    if not is_study and not isinstance(adata, AnnData):
         raise TypeError(f"{task.__name__}() takes an AnnData first, not {type(adata).__name__}.")
     with ExitStack() as stack:
         if not log.hasHandlers():
@@ -113,14 +128,17 @@ def _run(task: Any, adata: AnnData, settings: Annotating) -> AnnData | None:
         stack.enter_context(guarding(settings))
         if settings.log:
             stack.enter_context(recording(task.__name__.replace("_", "-"), settings, None, None))
-        annotations = task(stack.enter_context(open_job(adata, settings)), settings)
+        if is_study:
+            job = stack.enter_context(open_job(chosen_input([], cast(Samples, settings)), settings))
+            return as_anndata(job.dataset, job.run(task, settings), settings.scratch)
+        annotations = stack.enter_context(open_job(adata, settings)).run(task, settings)
         if settings.copy:
             adata = copy_of(adata)
         MemoryDataset(adata).annotate(annotations)
     return adata if settings.copy else None
 
 
-@_public(PoissonFit, _FIT_SLOTS, _FITTED_SLOT)
+@_public(PoissonFit, _FIT_SLOTS, _FITTED_SLOT, _NORMALIZED_SLOTS)
 def poisson_fit(job: Job, settings: PoissonFit) -> Annotations:
     """Embed raw counts with a low-rank count model, in place of normalise, log, scale and PCA."""
     from wsvd_cli.api.fitting import poisson_fit
@@ -155,7 +173,7 @@ def impute(job: Job, settings: Impute) -> Annotations:
     return impute(job, settings)
 
 
-@_public(Project, _FIT_SLOTS)
+@_public(Project, _FIT_SLOTS, _NORMALIZED_SLOTS)
 def project(job: Job, settings: Project) -> Annotations:
     """Score new cells against a fitted reference, matching genes by name or ID.
 

@@ -3,22 +3,27 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from wsvd_cli.api.advice import worded_as_flags
+from wsvd_cli.api.study import open_samples
 from wsvd_cli.engine.resources import MATRIX_SHARE, memory_limit, thread_limit
 from wsvd_cli.engine.runners import open_runner
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import EntryError, UsageError
 from wsvd_cli.events import note, stage
 from wsvd_cli.io.dataset import Annotations, Dataset, Orientation
+from wsvd_cli.io.failures import reading
+from wsvd_cli.io.memory import MemoryDataset
 from wsvd_cli.io.options import ReadOptions
 from wsvd_cli.io.reading import open_dataset
+from wsvd_cli.io.study.metadata import WithMetadata, join_metadata
+from wsvd_cli.io.study.sheet import Sheet
 from wsvd_cli.io.workspace import Workspace
 from wsvd_cli.io.write.atomic import check_output
-from wsvd_cli.settings.commands import Annotating, Common
+from wsvd_cli.settings.commands import Annotating, CellMetadata, Common
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -33,6 +38,21 @@ class Job:
     settings: Annotating
     output: Path | None
     stack: ExitStack
+    is_backed: bool = False  # whether the input is an AnnData whose X lies in a file
+
+    @property
+    def threads(self) -> int:
+        return _threads(self.settings)
+
+    def run[Given: Annotating](
+        self, task: Callable[[Job, Given], Annotations], settings: Given
+    ) -> Annotations:
+        """The task's results, and the columns that `--obs` gave."""
+        results = task(self, settings)
+        added = self.dataset.added if isinstance(self.dataset, WithMetadata) else {}
+        return replace(
+            results, values={("obs", name): column for name, column in added.items()} | results.values
+        )
 
     def open(self, data: Path | str | AnnData, cells_in: Orientation | None = None) -> Dataset:
         """A second data set, which stays open as long as the job."""
@@ -53,47 +73,55 @@ Task = Callable[[Job, Settings], Annotations]
 
 
 @contextmanager
-def open_job(data: Path | AnnData, settings: Annotating, output: Path | None = None) -> Iterator[Job]:
+def open_job(data: Path | AnnData | Sheet, settings: Annotating, output: Path | None = None) -> Iterator[Job]:
     """Start the runner, then read the data. Errors about one entry leave here with its names."""
     options = ReadOptions(**{field.name: getattr(settings, field.name) for field in fields(ReadOptions)})
     with worded_as_flags(), ExitStack() as stack:
         runner = stack.enter_context(
             open_runner(settings.threads, _memory(settings), settings.scheduler, _scratch(settings, output))
         )
-        dataset = stack.enter_context(open_data(data, settings, output, options))
+        dataset = stack.enter_context(open_data(data, settings, output, options, as_input=True))
         note("input", cells=dataset.shape[0], genes=dataset.shape[1])
         try:
-            yield Job(dataset, runner, settings, output, stack)
+            yield Job(dataset, runner, settings, output, stack, getattr(data, "isbacked", False))
         except EntryError as error:
             raise error.named(dataset.labels("obs")[error.cell], dataset.labels("var")[error.gene]) from None
 
 
 @contextmanager
 def open_data(
-    data: Path | str | AnnData, settings: Common, output: Path | None, options: ReadOptions | None = None
+    data: Path | str | AnnData | Sheet,
+    settings: Common,
+    output: Path | None,
+    options: ReadOptions | None = None,
+    as_input: bool = False,
 ) -> Iterator[Dataset]:
-    """A file or an AnnData as a data set. For a cluster, matrices stay on disk for the workers to read."""
-    with ExitStack() as stack:
-        if isinstance(data, Path | str):
-            on_cluster = isinstance(settings, Annotating) and settings.scheduler is not None
-            memory = 0 if on_cluster else int(MATRIX_SHARE * _memory(settings))
-            opening = open_dataset(
-                Path(data),
-                options or ReadOptions(),
-                memory=memory,
-                scratch=_scratch(settings, output),
-                threads=settings.threads or thread_limit(),
-            )
-            with stage("reading"):
-                dataset = stack.enter_context(opening)
-        else:
-            from wsvd_cli.io.memory import MemoryDataset
+    """A file, an AnnData or a study as a data set, with any `--obs` if it is the command's input.
 
-            workspace = Workspace(
-                int(MATRIX_SHARE * _memory(settings)), _scratch(settings, output), cleanup=stack
-            )
-            dataset = MemoryDataset(data, workspace)
+    For a cluster, matrices stay on disk for the workers to read.
+    """
+    metadata = settings.obs if as_input and isinstance(settings, CellMetadata) else None
+    if metadata:
+        with reading(metadata):
+            Path(metadata).stat()
+    on_cluster = isinstance(settings, Annotating) and settings.scheduler is not None
+    memory = int(MATRIX_SHARE * _memory(settings))
+    workspace = Workspace(0 if on_cluster else memory, _scratch(settings, output), _threads(settings))
+    with workspace.cleanup as stack:
+        with stage("reading"):
+            if isinstance(data, Path | str):
+                limits: Any = {name: getattr(workspace, name) for name in ("memory", "scratch", "threads")}
+                dataset = stack.enter_context(open_dataset(Path(data), options or ReadOptions(), **limits))
+            elif isinstance(data, Sheet):
+                dataset = open_samples(data, cast(Annotating, settings), options or ReadOptions(), workspace)
+            else:
+                dataset = MemoryDataset(data, replace(workspace, memory=memory))
+            dataset = join_metadata(dataset, Path(metadata)) if metadata else dataset
         yield dataset
+
+
+def _threads(settings: Common) -> int:
+    return settings.threads or thread_limit()
 
 
 def _memory(settings: Common) -> int:

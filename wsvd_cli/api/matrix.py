@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from wsvd_cli.api.job import Job
-from wsvd_cli.engine.source import Array, RowSource, csr_parts
+from wsvd_cli.engine.source import Array, RowSource
 from wsvd_cli.errors import DataError, WsvdError
 from wsvd_cli.events import log, stage
+from wsvd_cli.io.checks import starts_with_counts
 from wsvd_cli.io.dataset import Dataset
+from wsvd_cli.io.study.dataset import samples_of
 from wsvd_cli.models.stats import Entry, MatrixStats, measure_matrix
-
-_SAMPLE_CELLS = 256  # enough of another layer to tell whether it is worth suggesting
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,9 @@ class Matrix:
         """An entry's value and place, to follow "holds"."""
         cell, gene = self.dataset.labels("obs")[entry.cell], self.dataset.labels("var")[entry.gene]
         value = "a missing value" if np.isnan(entry.value) else f"{entry.value:.7g}"
-        return f"{value} for cell {str(cell)!r}, gene {str(gene)!r}"
+        samples = samples_of(self.dataset)
+        where = f" of sample {samples.text()[entry.cell]!r}" if samples else ""
+        return f"{value} for cell {str(cell)!r}{where}, gene {str(gene)!r}"
 
 
 def open_matrix(job: Job, layer: str | None) -> Matrix:
@@ -89,6 +91,5 @@ def expression_genes(dataset: Dataset) -> Array | None:
 
 def _starts_with_counts(dataset: Dataset, layer: str | None) -> bool:
     with suppress(WsvdError):
-        _, _, values = csr_parts(dataset.matrix(layer).read(0, min(_SAMPLE_CELLS, dataset.shape[0])))
-        return bool(values.any() and np.all((values >= 0) & (values == np.floor(values))))
+        return starts_with_counts(dataset.matrix(layer))
     return False

@@ -10,6 +10,7 @@ from wsvd_cli.api.job import Job
 from wsvd_cli.api.matching import match_genes
 from wsvd_cli.api.matrix import open_matrix
 from wsvd_cli.api.models import ModelKind
+from wsvd_cli.api.normalizing import as_stored, on_the_counts, plan_new_x, with_new_x
 from wsvd_cli.api.storage.params import inherit, storable
 from wsvd_cli.api.storage.reading import Stored, find_fit
 from wsvd_cli.api.storage.slots import Slots
@@ -42,17 +43,20 @@ def project(job: Job, settings: Project) -> Annotations:
     model, fit = stored.model, stored.fit()
     settings = _as_the_reference(job.dataset, settings, stored)
     gene_map = _gene_map(job.dataset, stored.dataset, fit)
+    if model.needs_counts or stored.origin().is_counts:
+        settings = on_the_counts(job.dataset, settings)
     matrix = open_matrix(job, settings.layer)
+    new_x = plan_new_x(job, matrix, settings) if settings.log_normalize else None
     with stage("projecting"):
         data = data_for(job, matrix, model, settings, fit.design)
         if "batch" not in settings.given:
             data = replace(data, design=_with_batches(data.design, stored, job.dataset.shape[0]))
         found = model.load().project(job.runner, data, fit, gene_map, model.options(settings))
     log.info(f"Projected {found.cells_used.sum():,} cells onto {fit.rank} components.")
-    params = storable(settings, ["reference", "key", "layer", *_applicable(model)])
+    params = storable(as_stored(settings, new_x), ["reference", "key", "layer", *_applicable(model)])
     slots, result = Slots(settings.key_added), _on_the_query(fit, found, gene_map)
     values = fit_values(job.dataset, slots, result, model.name, params, None)
-    return Annotations(values | scanpy_values(job.dataset, slots, result, model.name))
+    return with_new_x(Annotations(values | scanpy_values(job.dataset, slots, result, model.name)), new_x)
 
 
 def _applicable(model: ModelKind) -> list[str]:

@@ -51,14 +51,18 @@ class _Recorder(logging.Handler):
 
 
 @contextmanager
-def recording(command: str, settings: Common, source: Path | None, output: Path | None) -> Iterator[None]:
+def recording(
+    command: str, settings: Common, source: Path | list[Path] | None, output: Path | None
+) -> Iterator[None]:
     """Write the record to `settings.log` when the enclosed run ends, whether or not it succeeds."""
     path = Path(str(settings.log))
     if path.suffix.lower() != ".json":
         raise UsageError(f"The log must be named with .json at the end, not {path}.")
     check_output(path)
     recorder, began = _Recorder(), time.perf_counter()
-    recorder.facts["input"]["path"] = source
+    recorder.facts["input"]["path"] = (
+        source[0] if isinstance(source, list) and len(source) == 1 else source or None
+    )
     heading = {
         "format_version": FORMAT_VERSION,
         "command": command,

@@ -10,6 +10,7 @@ from wsvd_cli.settings.commands import Export, Impute, PoissonFit, Ppca, Project
 from wsvd_cli.version import __version__
 
 _MATRIX = "INPUT: An h5ad, zarr, h5mu, loom or 10x h5 file, an mtx folder, or a table."
+_SAMPLES = "INPUT...: An h5ad, zarr or 10x h5 file, an mtx folder, or a table. Several are fitted together."
 _FITTED = "FITTED.h5ad: The output of poisson-fit, fit, ppca, impute or project."
 _ANNOTATED = "OUT.h5ad: Where to write the input with the results added."
 
@@ -39,41 +40,41 @@ def _options(
 
 
 @command(
-    app, PoissonFit, reads=_MATRIX, writes=_ANNOTATED, example="wsvd poisson-fit counts.h5ad -o fitted.h5ad"
+    app, PoissonFit, reads=_SAMPLES, writes=_ANNOTATED, example="wsvd poisson-fit counts.h5ad -o fitted.h5ad"
 )
-def poisson_fit(source: Path, output: Path, settings: PoissonFit) -> None:
+def poisson_fit(inputs: list[Path], output: Path, settings: PoissonFit) -> None:
     """Embed raw counts with a low-rank count model.
 
     Takes the place of normalise, log, variable genes, scale and PCA. The scores go in obsm["X_pca"].
     """
-    from wsvd_cli.api import files, fitting
+    from wsvd_cli.api import files, fitting, study
 
-    files.annotate_file(fitting.poisson_fit, source, output, settings)
+    files.annotate_file(fitting.poisson_fit, study.chosen_input(inputs, settings), output, settings)
 
 
 @command(
     app,
     WeightedFit,
-    reads=_MATRIX,
+    reads=_SAMPLES,
     writes=_ANNOTATED,
     example="wsvd fit effects.csv --se effects_se.csv -o fitted.h5ad",
 )
-def fit(source: Path, output: Path, settings: WeightedFit) -> None:
+def fit(inputs: list[Path], output: Path, settings: WeightedFit) -> None:
     """Weighted SVD of values with known standard errors.
 
     An infinite or empty standard error marks a missing value. With none given, this is softImpute.
     """
-    from wsvd_cli.api import files, fitting
+    from wsvd_cli.api import files, fitting, study
 
-    files.annotate_file(fitting.weighted_fit, source, output, settings)
+    files.annotate_file(fitting.weighted_fit, study.chosen_input(inputs, settings), output, settings)
 
 
-@command(app, Ppca, reads=_MATRIX, writes=_ANNOTATED, example="wsvd ppca proteins.csv -k 5 -o fitted.h5ad")
-def ppca(source: Path, output: Path, settings: Ppca) -> None:
+@command(app, Ppca, reads=_SAMPLES, writes=_ANNOTATED, example="wsvd ppca proteins.csv -k 5 -o fitted.h5ad")
+def ppca(inputs: list[Path], output: Path, settings: Ppca) -> None:
     """Probabilistic PCA of values that may be missing."""
-    from wsvd_cli.api import files, fitting
+    from wsvd_cli.api import files, fitting, study
 
-    files.annotate_file(fitting.ppca, source, output, settings)
+    files.annotate_file(fitting.ppca, study.chosen_input(inputs, settings), output, settings)
 
 
 @command(
@@ -123,7 +124,7 @@ def report(source: Path, output: Path, settings: Report) -> None:
     from wsvd_cli.report import write_report
 
     files.check_destination(output, ".html", ".htm")
-    with job.open_data(source, settings, output) as dataset:
+    with job.open_data(source, settings, output, as_input=True) as dataset:
         write_report(dataset, output, settings.color, settings.key)
 
 

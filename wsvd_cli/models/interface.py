@@ -10,9 +10,11 @@ from typing import Literal
 
 from wsvd_cli.engine.source import Array, RowSource
 from wsvd_cli.engine.sweep import Runner
-from wsvd_cli.models.design import Design
+from wsvd_cli.models.design import Batches, Design
 from wsvd_cli.models.result import Fit, Projection
 from wsvd_cli.models.stats import MatrixStats
+
+TARGET_SUM = 10_000  # of a log-normalised cell, before the logarithm
 
 type Imputed = Iterator[dict[str, Array]]
 """Runs of rows, as {"value": ..., "sd": ...}."""
@@ -27,6 +29,7 @@ class Data:
     design: Design = field(default_factory=Design)
     errors: RowSource | None = None  # standard errors, in the shape and order of `source`
     eligible: Array | None = None  # the only genes that may be fitted, or count towards depth
+    samples: Batches | None = None  # of a study, each of which may or may not have had its droplets filtered
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The settings of each command: name, type, default, help text and the section of `--help`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -78,7 +78,19 @@ class Common:
 
 
 @dataclass(kw_only=True)
-class Annotating(Common):
+class CellMetadata:
+    """What every command that reads cells takes."""
+
+    obs: Path | str | None = setting(
+        default=None,
+        kind=values.path("FILE"),
+        section=INPUT,
+        help="A table of cell metadata, joined to obs by cell name.",
+    )
+
+
+@dataclass(kw_only=True)
+class Annotating(CellMetadata, Common):
     """What the commands that read a matrix and add to it take."""
 
     layer: str | None = setting(
@@ -150,6 +162,30 @@ class Fitting(Annotating):
         help="Stop when an iteration changes the scores by less than this fraction, twice running.",
     )
     seed: int = setting(default=0, kind=whole(0), section=SOLVER, help="The seed of the random start.")
+
+
+@dataclass(kw_only=True)
+class Samples:
+    """A study, in place of one input."""
+
+    samples: Path | str | Sequence[Any] | Mapping[str, Any] | None = setting(
+        default=None,
+        kind=values.SAMPLES,
+        section=INPUT,
+        help="Fit together the samples in this table, which has the columns sample and path.",
+    )
+
+
+@dataclass(kw_only=True)
+class Normalizing:
+    """What the commands that embed counts can do for the steps after them."""
+
+    log_normalize: bool = setting(
+        default=False,
+        kind=SWITCH,
+        section=OUTPUT,
+        help="Log-normalise X, for marker tests and plots, and keep the counts in the layer counts.",
+    )
 
 
 @dataclass(kw_only=True)
@@ -333,17 +369,17 @@ class Imputing:
 
 
 @dataclass(kw_only=True)
-class PoissonFit(FittedLayer, CountModel):
+class PoissonFit(FittedLayer, Normalizing, Samples, CountModel):
     """The settings of `poisson-fit`."""
 
 
 @dataclass(kw_only=True)
-class WeightedFit(FittedLayer, WeightedModel):
+class WeightedFit(FittedLayer, Samples, WeightedModel):
     """The settings of `fit`."""
 
 
 @dataclass(kw_only=True)
-class Ppca(FittedLayer, GaussianModel):
+class Ppca(FittedLayer, Samples, GaussianModel):
     """The settings of `ppca`."""
 
 
@@ -353,7 +389,7 @@ class Impute(CountModel, WeightedModel, Imputing):
 
 
 @dataclass
-class Project(FitChoice, StandardErrors, CountData, Annotating):
+class Project(FitChoice, Normalizing, StandardErrors, CountData, Annotating):
     """The settings of `project`. Columns and layers that are not named are those of the reference."""
 
     reference: Path | str | AnnData | None = setting(
@@ -362,7 +398,7 @@ class Project(FitChoice, StandardErrors, CountData, Annotating):
 
 
 @dataclass(kw_only=True)
-class Report(FitChoice, Common):
+class Report(FitChoice, CellMetadata, Common):
     """The settings of `report`."""
 
     color: str | None = setting(

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
@@ -71,6 +71,12 @@ def data(metavar: str) -> Kind:
     )
 
 
+def _read_samples(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: data("").read(item) for name, item in value.items()}
+    return list(map(data("").read, value)) if isinstance(value, list | tuple) else path("").read(value)
+
+
 def _require(holds: bool) -> None:
     if not holds:
         raise ValueError
@@ -119,4 +125,5 @@ SWITCH = Kind("", "true or false", _read_switch)
 AMOUNT = Kind("VALUE", "a number from 0 up", _read_amount)
 KEY = Kind("NAME", "a name of letters, digits, '_', '-' and '.'", _read_key)
 SIZE = Kind("SIZE", "a size with its unit, such as 500MB, 2GB or 4GiB", _read_size)
+SAMPLES = Kind("SHEET", "a sample sheet's path, or a list or dict of paths or AnnData", _read_samples)
 SCHEDULER = Kind("ADDRESS", "a Dask scheduler's address, or a Client", _read_scheduler)

@@ -17,8 +17,10 @@ SAVED = {
     "titles": "Our study, March\n\nsample sheet,,,\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
     "a remark": CLEAN + "# the third failed\n",
-    "write.csv": '"","sample","path","donor","dose"\n"1","001","a.h5ad","007",0.5\n"2","NA","day 2/b.h5ad","12",2\n',
-    "write.table": '"sample" "path" "donor" "dose"\n"1" "001" "a.h5ad" "007" 0.5\n"2" "NA" "day 2/b.h5ad" "12" 2\n',
+    "write.csv": '"","sample","path","donor","dose"\n"1","001","a.h5ad","007",0.5\n'
+    '"2","NA","day 2/b.h5ad","12",2\n',
+    "write.table": '"sample" "path" "donor" "dose"\n"1" "001" "a.h5ad" "007" 0.5\n'
+    '"2" "NA" "day 2/b.h5ad" "12" 2\n',
     "Windows paths": CLEAN.replace("/", "\\"),
 }
 
@@ -75,7 +77,7 @@ def test_a_faulty_sheet_is_refused_with_its_row(folder, text, message):
 @pytest.mark.parametrize(
     ("files", "names"),
     [
-        (["a.1.h5ad", "x/001.csv.gz"], ["a.1", "001"]),
+        (["a.1.h5ad", "x/001.csv.gz", "raw.h5ad"], ["a.1", "001", "raw"]),
         (["s1/outs/filtered_feature_bc_matrix.h5", "s2_raw_feature_bc_matrix.h5"], ["s1", "s2"]),
         (["GSM1_tumour_matrix.mtx.gz", "s/Solo.out/Gene/filtered/matrix.mtx"], ["GSM1_tumour", "s"]),
         (["a/rna/counts.csv", "b/rna/counts.csv", "c.csv"], ["a", "b", "c"]),

@@ -17,7 +17,7 @@ from wsvd_cli.io.parsed import Frame
 from wsvd_cli.io.study.columns import as_labels
 from wsvd_cli.io.study.labels import SAMPLE, study_cells
 from wsvd_cli.io.study.rows import Stacked, placed
-from wsvd_cli.io.study.sample import OpenSample, claim, is_count_layer
+from wsvd_cli.io.study.sample import OpenSample, claim
 from wsvd_cli.io.study.sheet import Sheet
 from wsvd_cli.io.workspace import Workspace
 
@@ -71,7 +71,7 @@ class Study(Dataset):
     def keys(self, group: str) -> list[str]:
         if group == "layers":
             names = self._of_any("layers")
-            return [name for name in names if is_count_layer(name) or self._all_have("layers", name)]
+            return [name for name in names if all(sample.has_layer(name) for sample in self._samples)]
         return list(
             self._frames[group].columns if group in self._frames else self._uns if group == "uns" else ()
         )
@@ -91,9 +91,10 @@ class Study(Dataset):
         return self._matrices[layer]
 
     def save(self, path: Path) -> None:
-        layers = [name for name in self._of_any("layers") if name != "raw" and self._all_have("layers", name)]
-        layers = list(dict.fromkeys(filter(None, [*layers, self._layer])))
+        layers = [name for name in self.keys("layers") if name != "raw" or self._layer == name]
         matrices = {None: self._layer if self._x_is_mixed() else None} | {name: name for name in layers}
+        if matrices[None]:
+            log.info(f"The samples' X are not all of one kind, so the layer {self._layer!r} stands in for X.")
         with open_for_writing(path) as file:
             mark(file, "anndata")
             for axis, frame in self._frames.items():

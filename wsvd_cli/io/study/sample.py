@@ -1,5 +1,6 @@
 """One sample of a study, open for reading."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,6 +18,8 @@ from wsvd_cli.io.reading import open_in, say_what_was_read
 from wsvd_cli.io.study.sheet import Sample
 from wsvd_cli.io.workspace import Workspace
 
+_COUNTS = re.compile(r"(raw[_.]?)?counts?|raw", re.IGNORECASE)
+
 
 class OpenSample:
     """The samples share a workspace, in which each matrix that is held leaves less room for the next."""
@@ -32,10 +35,14 @@ class OpenSample:
         if isinstance(self.dataset, ParsedDataset):  # which has been read already
             self.matrix(None)
 
+    def has_layer(self, name: str) -> bool:
+        """A sample that has its counts in X, as any mtx file does, needs no layer of counts."""
+        if name in self.dataset.keys("layers"):
+            return True
+        return bool(_COUNTS.fullmatch(name)) and self.dataset.has_x and starts_with_counts(self.matrix(None))
+
     def matrix(self, layer: str | None) -> RowSource:
-        """X or a layer. A sample that has its counts in X, as any mtx file does, needs no layer of counts."""
-        lacks_counts = layer and is_count_layer(layer) and layer not in self.dataset.keys("layers")
-        if lacks_counts and starts_with_counts(self.matrix(None)):
+        if layer and layer not in self.dataset.keys("layers") and self.has_layer(layer):
             layer = None
         if layer not in self._matrices:
             with self._blamed():
@@ -50,10 +57,6 @@ class OpenSample:
         except WsvdError as error:
             error.args = (f"{self.place}: {error}",)
             raise
-
-
-def is_count_layer(name: str) -> bool:
-    return name == "raw" or "count" in name.lower()
 
 
 def claim(workspace: Workspace, source: RowSource) -> bool:

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 _ENDINGS = re.compile(r"(\.(h5ad|h5mu|h5|hdf5|loom|zarr|mtx|csv|tsv|tab|txt|zip|gz|zst))+$", re.IGNORECASE)
 _SAME_FOR_ALL = re.compile(  # what Cell Ranger and STARsolo call every sample's files and folders
-    r"(^|[_.-])((sample_)?(raw|filtered)_(feature|gene)_bc_matri(x|ces)(_h5)?|matrix|Solo\.out)$"
-    r"|^(outs|count|Gene|GeneFull|raw|filtered)$"
+    r"((/outs)?(/count)?[/_.-](sample_)?(raw|filtered)_(feature|gene)_bc_matri(x|ces)(_h5)?(\.h5)?"
+    r"|[/_.-]?Solo\.out/\w+/(raw|filtered))?([/_.-]matrix\.mtx(\.\w+)?)?$"
 )
 
 
@@ -96,9 +96,8 @@ def _file_names(paths: list[Path]) -> list[str]:
     """Each file's name or, where that does not tell it from others, that of the nearest folder that does."""
     choices = []
     for path in paths:
-        parts = reversed(Path(os.path.abspath(path)).parts[1:])  # noqa: PTH100  (a link keeps its name)
-        names = (_SAME_FOR_ALL.sub("", _ENDINGS.sub("", part)) for part in parts)
-        choices.append([name for name in names if name] or [path.name])
+        own = _ENDINGS.sub("", _SAME_FOR_ALL.sub("", os.path.abspath(path)))  # noqa: PTH100  (not resolved)
+        choices.append([name for name in reversed(own.split("/")) if name] or [path.name])
     chosen = [names[0] for names in choices]
     for name in [name for name, count in Counter(chosen).items() if count > 1]:
         alike = [at for at, names in enumerate(choices) if names[0] == name]

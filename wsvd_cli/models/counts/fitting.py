@@ -47,7 +47,7 @@ def fit(runner: Runner, data: Data, options: Options) -> Fit[State]:
         options = replace(options, cell_intercept=False)
     with stage("choosing genes"):
         n_genes = None if options.genes == "all" else options.genes or DEFAULT_GENES
-        chosen = select(runner, source, data.stats, data.eligible, n_genes, options.min_counts)
+        chosen = select(runner, source, data.stats, data.eligible, n_genes, options.min_counts, data.samples)
         coding = Coding.of(design, chosen.cell_total, chosen.cells)
         _check_size(runner, chosen, coding, options.rank)
         inputs = coding.inputs(design, chosen.cell_total).rows(chosen.cells)

@@ -10,6 +10,7 @@ from wsvd_cli.errors import DataError
 from wsvd_cli.events import log
 from wsvd_cli.models.counts.likelihood.dispersion import MAX_COUNT
 from wsvd_cli.models.counts.problem import cells_of
+from wsvd_cli.models.design import Batches
 from wsvd_cli.models.genes import variable_genes
 from wsvd_cli.models.stats import MatrixStats, measure_matrix
 
@@ -34,12 +35,13 @@ def select(
     eligible: Array | None,
     n_genes: int | None,
     min_counts: float | None,
+    samples: Batches | None = None,
 ) -> Selection:
     """Leave out empty cells and droplets, then choose `n_genes` genes, or with None all that were seen."""
     whole = whole if eligible is None or eligible.all() else measure_matrix(runner, source, eligible)
     if whole.gene_total.max(initial=0) > MAX_COUNT:
         raise DataError(f"A gene has over {MAX_COUNT:.0e} counts, which no assay gives. Check the matrix.")
-    cells, left_out = choose_cells(whole.cell_total, min_counts)
+    cells, left_out = choose_cells(whole.cell_total, min_counts, samples)
     kept = whole
     if whole.cell_total[~cells].any() and cells.any():
         kept = measure_matrix(runner, cells_of(source, cells), eligible)
@@ -58,21 +60,36 @@ def select(
     return Selection(cells, genes, whole.cell_total, kept.gene_total, left_out)
 
 
-def choose_cells(totals: Array, min_counts: float | None) -> tuple[Array, dict[str, int]]:
+def choose_cells(
+    totals: Array, min_counts: float | None, samples: Batches | None = None
+) -> tuple[Array, dict[str, int]]:
     """The cells with enough counts, and how many of the others there are, by reason."""
     left_out = {"cells with no counts": int((totals == 0).sum())}
-    least = _droplet_threshold(totals) if min_counts is None else min_counts
+    least = _droplet_thresholds(totals, samples) if min_counts is None else np.full(len(totals), min_counts)
     cells = (totals > 0) & (totals >= least)
-    if n_small := int((totals[~cells] > 0).sum()):
-        what = "cells" if min_counts else "empty droplets"
-        left_out[f"{what} with under {least:,.0f} counts"] = n_small
+    if (small := (totals > 0) & ~cells).any():
+        limits = " to ".join(f"{n:,.0f}" for n in sorted({least[small].min(), least[small].max()}))
+        left_out[f"{'cells' if min_counts else 'empty droplets'} with under {limits} counts"] = int(
+            small.sum()
+        )
         if min_counts is None:
+            names = ", ".join(samples.levels[np.unique(samples.codes[small])]) if samples else ""
             log.warning(
-                "This looks like an unfiltered droplet matrix. Barcodes with under %s counts are taken as "
+                "%s like an unfiltered droplet matrix. Barcodes with under %s counts are taken as "
                 "empty and get scores of zero. `min_counts` sets another threshold.",
-                f"{least:,.0f}",
+                f"Of the samples, each of {names} looks" if names else "This looks",
+                limits,
             )
     return cells, left_out
+
+
+def _droplet_thresholds(totals: Array, samples: Batches | None) -> Array:
+    """For each cell, that of its sample: a shallow sample's cells can be as small as another's droplets."""
+    if samples is None:
+        return np.broadcast_to(_droplet_threshold(totals), totals.shape)
+    _, codes, sizes = np.unique(samples.codes, return_inverse=True, return_counts=True)
+    parts = np.split(totals[np.argsort(codes, kind="stable")], np.cumsum(sizes)[:-1])
+    return np.array(list(map(_droplet_threshold, parts)))[codes]
 
 
 def _droplet_threshold(totals: Array) -> float:

@@ -13,11 +13,9 @@ from wsvd_cli.models.counts.likelihood.parameters import FACTORS, INTERCEPT, MAX
 from wsvd_cli.models.counts.predict.extending import fit_more_genes
 from wsvd_cli.models.counts.solver.prior import Prior, Variational
 from wsvd_cli.models.counts.state import State, stored_cells, stored_genes, stored_prior
-from wsvd_cli.models.interface import Data, Imputed, Request
+from wsvd_cli.models.interface import TARGET_SUM, Data, Imputed, Request
 from wsvd_cli.models.result import Fit
 from wsvd_cli.models.stats import measure_matrix
-
-TARGET_SUM = 10_000  # of a cell, before the logarithm
 
 
 def impute(runner: Runner, data: Data, fit: Fit[State], request: Request) -> Imputed:

@@ -62,7 +62,7 @@ def project(
         whole if not whole.gene_total[means == 0].any() else measure_matrix(runner, source, means > 0)
     ).cell_total
     totals = totals * (reference.state.mean_total / means.sum())  # as if with every gene of the reference
-    used, _ = choose_cells(totals.round(6), options.min_counts)
+    used, _ = choose_cells(totals.round(6), options.min_counts, data.samples)
     inputs = coding.inputs(data.design, totals)
     cell_params = np.zeros((len(used), reference.rank + 1), np.float32)
     cell_params[INTERCEPT] = inputs.offset
