@@ -75,3 +75,13 @@ def test_a_view_of_a_backed_object_comes_into_memory(example, fitted, tmp_path):
     assert_array_equal(view.obsm["X_pca"], fitted.obsm["X_pca"])
     assert_array_equal(view.X.toarray(), backed.X[:300, :240].toarray())
     backed.file.close()
+
+
+def test_a_reference_whose_file_is_open(counts, fitted, tmp_path):
+    fitted.write_h5ad(tmp_path / "a.h5ad")
+    backed = anndata.read_h5ad(tmp_path / "a.h5ad", backed="r")
+    expected = wsvd_cli.project(counts, reference=fitted, copy=True)
+    for reference in (backed, tmp_path / "a.h5ad"):
+        found = wsvd_cli.project(counts, reference=reference, copy=True)
+        assert_array_equal(found.obsm["X_pca"], expected.obsm["X_pca"])
+    backed.file.close()

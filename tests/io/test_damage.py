@@ -138,6 +138,33 @@ def test_bad_indices_in_memory(form):
         MemoryDataset(adata).matrix()
 
 
+@pytest.mark.parametrize(
+    ("path", "values", "cause"),
+    [
+        ("obs/kind/codes", np.full(45, 2), "codes outside its 2 categories"),
+        ("obs/kind/codes", np.zeros(44, int), r"obs\['kind'\] has the shape \(44,\)"),
+        ("obsm/scores", COUNTS[1:], r"obsm\['scores'\] has the shape \(44, 24\)"),
+    ],
+)
+def test_annotations_that_do_not_fit_the_cells(path, values, cause, tmp_path, opened):
+    adata = files.adata(obsm={"scores": COUNTS})
+    adata.obs["kind"] = ["a", "b", "a"] * 15
+    adata.write_h5ad(tmp_path / "a.h5ad")
+    with h5py.File(tmp_path / "a.h5ad", "r+") as file:
+        del file[path]
+        file[path] = values
+    with opened(tmp_path / "a.h5ad") as dataset, pytest.raises(DataError, match=cause):
+        dataset.column("obs", "kind"), dataset.get(("obsm", "scores"))
+
+
+def test_too_few_barcodes_in_an_h5_file(tmp_path, read):
+    with h5py.File(files.cell_ranger_h5(tmp_path), "r+") as file:
+        del file["matrix/barcodes"]
+        file["matrix/barcodes"] = np.array(files.CELLS[1:], "S")
+    with pytest.raises(DataError, match="names do not match its 45 cells"):
+        read(tmp_path / "counts.h5")
+
+
 def test_absurd_and_empty_shapes(tmp_path, read):
     with h5py.File(files.h5ad(tmp_path), "r+") as file:
         file["X"].attrs["shape"] = 45, 10**12

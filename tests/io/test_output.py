@@ -1,6 +1,7 @@
 """Nothing that the input held is lost, and an output appears whole or not at all."""
 
 import errno
+import os
 import shutil
 import subprocess
 import sys
@@ -178,6 +179,14 @@ def test_a_copy_that_is_begun_early_becomes_the_output_or_goes(tmp_path, opened,
     assert_array_equal(anndata.read_h5ad(output).X.toarray(), COUNTS)
 
 
+def test_an_input_that_changed_during_the_fit_is_not_copied(tmp_path, opened):
+    with opened(files.h5ad(tmp_path)) as dataset:
+        os.utime(tmp_path / "counts.h5ad", (0, 0))
+        with pytest.raises(WsvdError, match="changed while"):
+            write_h5ad(dataset, results(), tmp_path / "out.h5ad")
+    assert files.names_in(tmp_path) == ["counts.h5ad"]
+
+
 def test_a_reader_of_the_old_output_is_not_disturbed(tmp_path, opened):
     output = files.h5ad(tmp_path).rename(tmp_path / "out.h5ad")
     (tmp_path / "link.h5ad").symlink_to(output)
@@ -296,10 +305,13 @@ def test_outputs_that_could_not_be_written_are_refused_first(tmp_path):
     assert not files.names_in(tmp_path)
 
 
-def test_a_read_only_folder_is_refused_first(tmp_path, monkeypatch):
+def test_a_read_only_file_or_folder_is_refused_first(tmp_path, monkeypatch):
     def touch(path):  # root may write anywhere, whatever the mode
         raise PermissionError(errno.EACCES, "", str(path))
 
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    with pytest.raises(UsageError, match="is read-only"):
+        check_output(files.save(tmp_path / "kept.h5ad", ""))
     monkeypatch.setattr(Path, "touch", touch)
     with pytest.raises(WsvdError, match="permission denied"):
         check_output(tmp_path / "out.h5ad")
