@@ -91,7 +91,6 @@ def test_the_alevin_fry_sample_is_collapsed(formats, read):
         ("cellranger_v2_scanpy/multiple_genomes.h5", "another_genome, hg19_chr21"),
         (SOUPX, "holds 2 matrices"),
         ("h5ad/anndata_v0.11.4.h5ad", "no X matrix"),
-        ("kallisto_bustools/genes.loom", "loom"),
         ("parse_sceptre/gene_mat.mtx", "no file of cell names"),
         ("tables/R_written_sc_dropseq.metadata.csv.gz", "line 2, column 'outliers': 'FALSE'"),
     ],
