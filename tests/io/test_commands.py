@@ -51,7 +51,7 @@ sys.exit(run(arguments))
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_while_the_input_is_being_replaced(number, tmp_path):
     before = files.h5ad(tmp_path).read_bytes()
-    step = [str(int(number)), "write.output", "_set"]
+    step = [str(int(number)), "write.output", "_write_values"]
     command = ["poisson-fit", "counts.h5ad", "-k", "2", "-o", "counts.h5ad"]
     done = subprocess.run(
         [sys.executable, "-c", SIGNAL_AFTER, *step, *command], cwd=tmp_path, capture_output=True
