@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from numba.core import event
 
+from wsvd_cli.engine import cache
+
 FILES = {
     "kernels.py": """
 from wsvd_cli.engine.jit import kernel
@@ -41,19 +43,22 @@ def package(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "sample"
+    yield tmp_path / "sample"
+    forget()
 
 
 def run(values=(1,)):
     """The kernel's result after a fresh import, and whether it had to be compiled."""
-    importlib.import_module("wsvd_cli.engine.cache")._source.cache_clear()
-    try:
-        with event.install_recorder("numba:compile") as compilations:
-            result = importlib.import_module("sample.kernels").stepped(np.array(values))
-    finally:
-        for name in [name for name in sys.modules if name.partition(".")[0] == "sample"]:
-            del sys.modules[name]
+    with event.install_recorder("numba:compile") as compilations:
+        result = importlib.import_module("sample.kernels").stepped(np.array(values))
+    forget()
     return result, bool(compilations.buffer)
+
+
+def forget():
+    cache._source.cache_clear()
+    for name in [name for name in sys.modules if name.partition(".")[0] == "sample"]:
+        del sys.modules[name]
 
 
 def test_a_kernel_is_kept_until_a_file_that_it_imports_changes(package):
@@ -62,6 +67,12 @@ def test_a_kernel_is_kept_until_a_file_that_it_imports_changes(package):
     assert run() == (2, False)
     (package / "far" / "constants.py").write_text("STEP = 5")
     assert [run(), run()] == [(6, True), (6, False)]
+
+
+def test_code_loaded_before_an_upgrade_is_not_kept_as_the_new(package):
+    importlib.import_module("sample.kernels")
+    (package / "far" / "constants.py").write_text("STEP = 5")
+    assert [run(), run()] == [(2, True), (6, True)]
 
 
 @pytest.mark.parametrize(
@@ -90,10 +101,8 @@ def test_a_kernel_runs_with_nowhere_to_write(package, monkeypatch):
 
 
 def test_each_kind_of_array_gets_its_own_version(package):
-    run()
     stepped = importlib.import_module("sample.kernels").stepped
     values = np.arange(4)
     frozen = np.frombuffer(values.tobytes(), values.dtype)
     found = [stepped(each) for each in (values, values[::-2], frozen, values.astype(np.float32) / 2 + 0.5)]
     assert found == [1, 4, 1, 1.5]
-    run()

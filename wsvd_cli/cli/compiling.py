@@ -54,6 +54,6 @@ def _write_inputs() -> None:
     mmwrite("mtx/matrix.mtx", counts.T)
     Path("mtx/barcodes.tsv").write_text("\n".join(adata.obs_names))
     Path("mtx/genes.tsv").write_text("\n".join(adata.var_names))
-    values = np.log1p(table[table.sum().nlargest(40).index])
+    values = table[table.sum().nlargest(40).index].apply(np.log1p)
     values.mask(np.random.default_rng(0).random(values.shape) < 0.2).to_csv("gaps.csv")
     (0.1 + values / 10).to_csv("errors.csv")

@@ -19,17 +19,22 @@ from typing import Any
 
 import llvmlite.binding
 import numba
-from numba import config
+
+config: Any = numba.config  # its settings are made at run time, so mypy cannot see them
 
 _IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-def compiled(function: Callable[..., Any], types: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def source_stamp(module: str) -> bytes:
+    """A checksum of all the source that a module's kernels can draw on."""
+    return b"%08x" % zlib.crc32(b"".join(sorted(map(_source, _imported_by(module)))))
+
+
+def compiled(function: Any, stamp: bytes, types: tuple[Any, ...], **options: Any) -> Any:
     """`function` for arguments of these numba types. For one thread at a time."""
     target = (types, sys.implementation.cache_tag, numba.__version__, _processor())
     name = f"{function.__module__}.{function.__name__}-{zlib.crc32(repr(target).encode()):08x}.zip"
     places = [folder / name for folder in _folders(function)]
-    stamp = b"%08x" % zlib.crc32(b"".join(sorted(map(_source, _imported_by(function.__module__)))))
     try:
         with tempfile.TemporaryDirectory(prefix="wsvd-") as scratch:
             dispatcher = _caching_in(scratch, function, options)

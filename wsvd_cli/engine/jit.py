@@ -2,16 +2,16 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, cast
 
 import numba
 import numba.extending
 import numpy as np
 
-from wsvd_cli.engine.cache import compiled
+from wsvd_cli.engine.cache import compiled, config, source_stamp
 
-COMPILED = not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
+COMPILED = not config.DISABLE_JIT
 
 # Enough freedom to vectorise sums, while NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz", "arcp"}}
@@ -27,7 +27,8 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     if not COMPILED:
         return function
     versions: dict[Hashable, Any] = {}
-    for_types = cache(lambda types: compiled(function, types, _OPTIONS | {"nogil": True}))
+    stamp = source_stamp(function.__module__)  # now, as the files may be replaced before the first call
+    for_types = cache(partial(compiled, function, stamp, nogil=True, **_OPTIONS))
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
@@ -53,4 +54,5 @@ def _kind(value: Any) -> Hashable:
     """What settles a value's numba type. `numba.typeof` is too slow to run at every call."""
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim, value.flags.num
-    return type(value), *(map(_kind, value) if isinstance(value, tuple) else ())
+    items = tuple(map(_kind, value)) if isinstance(value, tuple) else ()
+    return cast(Hashable, type(value)), items
