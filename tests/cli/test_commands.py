@@ -83,6 +83,7 @@ def test_the_commands_in_each_preset_run(preset, wsvd):
 
 def test_the_default_preset_holds_the_defaults():
     settings = resolve(PoissonFit, {"config": "configs/default.toml"})
+    assert {"rank", "genes", "penalty"} <= settings.given
     assert all(getattr(settings, name) == getattr(PoissonFit(), name) for name in settings.given - {"config"})
 
 
@@ -109,6 +110,13 @@ def test_repeated_and_negated_flags_reach_the_fit(wsvd):
     wsvd("poisson-fit counts.h5ad -k 2 --covariate batch --covariate label --no-cell-intercept -o out.h5ad")
     params = anndata.read_h5ad("out.h5ad").uns["wsvd"]["params"]
     assert (list(params["covariate"]), params["cell_intercept"]) == (["batch", "label"], False)
+
+
+def test_a_switch_is_turned_off_against_the_config(wsvd):
+    Path("quiet.toml").write_text("quiet = true")
+    line = "ppca proteins.csv -k 2 -o out.h5ad --config quiet.toml"
+    assert "Wrote" not in wsvd(line).err
+    assert "Wrote" in wsvd(f"{line} --no-quiet").err
 
 
 def test_the_input_changes_only_when_it_is_the_output(wsvd):

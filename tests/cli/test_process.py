@@ -63,12 +63,32 @@ def test_nothing_slow_is_imported(line, slow):
     assert after(line, f"sys.modules.keys() & {slow}") == "set()"
 
 
+# Libraries load first: they choose their calls by the platform's name, which stays as it is.
+WITHOUT_UNIX = """
+import ctypes, os, signal, sys
+import h5py, numba, psutil, scipy.linalg, threadpoolctl, typer
+for name in ("preadv", "pread", "pwrite", "fork", "geteuid", "getuid", "O_DIRECTORY", "fchown"):
+    delattr(os, name)
+del signal.SIGHUP, signal.SIGKILL, signal.SIGPIPE
+sys.modules.update(resource=None, fcntl=None, pwd=None, termios=None)
+from wsvd_cli.__main__ import main
+main()
+"""
+
+
+@pytest.mark.parametrize("source", ["counts.h5ad", "tenx"])
+def test_a_fit_needs_none_of_the_calls_that_windows_lacks(source):
+    line = f"poisson-fit {source} -k 2 -o out.h5ad --log run.json"
+    subprocess.run([sys.executable, "-c", WITHOUT_UNIX, *line.split()], check=True)
+    assert anndata.read_h5ad("out.h5ad").obsm["X_pca"].any()
+
+
 def test_one_thread_means_one_thread():
     threads = "__import__('psutil').Process().num_threads()"
     assert after("ppca counts.h5ad -o out.h5ad --threads 1", threads, OPENBLAS_NUM_THREADS="8") == "1"
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_unwinds_cleanly(number, folder):
     Path("out.h5ad").write_text("an earlier output")
     before = set(folder.iterdir())
@@ -76,7 +96,7 @@ def test_a_signal_unwinds_cleanly(number, folder):
         [*WSVD, *ENDLESS],
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits SIG_IGN
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # a background job inherits SIG_IGN
     ) as process:
         assert any(line.startswith("Iteration") for line in process.stderr)
         process.send_signal(number)

@@ -8,6 +8,7 @@ import pytest
 def _start_cluster(workers):
     distributed = pytest.importorskip("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
+    options["env"] = {"OPENBLAS_NUM_THREADS": "2"}  # or Dask would hold BLAS to one thread for us
     with (
         distributed.LocalCluster(n_workers=workers, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,

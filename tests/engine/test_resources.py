@@ -17,7 +17,7 @@ def machine(tmp_path, monkeypatch):
     """Sets up a machine of 64 cores with the given cgroup files and environment."""
     monkeypatch.setattr(resources, "_CGROUPS", tmp_path)
     monkeypatch.setattr(resources, "_MEMBERSHIP", tmp_path / "self")
-    monkeypatch.setattr(resources.os, "sched_getaffinity", lambda pid: range(64))
+    monkeypatch.setattr(resources.os, "process_cpu_count", lambda: 64)
     for name in VARIABLES:
         monkeypatch.delenv(name, raising=False)
 

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -107,11 +108,16 @@ def test_blas_and_openmp_have_one_thread():
     assert set(sums["blas"]) == {1}
 
 
-def test_a_spool_returns_any_layout_as_it_was(tmp_path):
+@pytest.mark.parametrize("missing", [[], ["preadv"]], ids=["here", "as on Windows"])
+def test_a_spill_file_returns_any_layout_as_it_was(tmp_path, monkeypatch, missing):
+    for name in missing:
+        monkeypatch.delattr(os, name, raising=False)
     dense = np.arange(12, dtype=np.float32).reshape(3, 4)
     arrays = [dense, dense.T, dense[:, ::2], np.empty((0, 3)), np.array([True]), np.array(["a"], object)]
-    spool = SpillFile(tmp_path)
-    fetch_arrays, fetch_sparse = spool.put(arrays), spool.put({"rows": sparse.csr_array(dense)})
+    spill_file = SpillFile(tmp_path)
+    fetch_word, fetch_arrays = spill_file.put("word"), spill_file.put(arrays)
+    assert fetch_word() == "word"  # a read between two writes
+    fetch_sparse = spill_file.put({"rows": sparse.csr_array(dense)})
     np.testing.assert_array_equal(fetch_sparse()["rows"].toarray(), dense)
     for copy, array in zip(fetch_arrays(), arrays, strict=True):
         np.testing.assert_array_equal(copy, array, strict=True)
