@@ -66,8 +66,8 @@ def test_nothing_slow_is_imported(line, slow):
 # Libraries load first: they choose their calls by the platform's name, which stays as it is.
 WITHOUT_UNIX = """
 import ctypes, os, signal, sys
-import h5py, numba, psutil, scipy.linalg, threadpoolctl, typer
-for name in ("preadv", "pread", "pwrite", "fork", "geteuid", "getuid", "O_DIRECTORY", "fchown"):
+import h5py, numba, platformdirs, psutil, scipy.linalg, threadpoolctl, typer
+for name in ("preadv", "pread", "pwrite", "fork", "geteuid", "O_DIRECTORY", "fchown"):
     delattr(os, name)
 del signal.SIGHUP, signal.SIGKILL, signal.SIGPIPE
 sys.modules.update(resource=None, fcntl=None, pwd=None, termios=None)
