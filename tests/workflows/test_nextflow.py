@@ -28,7 +28,9 @@ def run_task(module, section, data, folder, args=""):
     script = re.search(rf'{section}:.*?"""(.*?)"""', source, re.DOTALL)[1]
     (folder / "input").mkdir(parents=True)
     (folder / "input" / data.name).symlink_to(data)
+    staged = '"input/{}"'.format(data.name.replace('"', '""'))
     values = {
+        "sheet": " ".join(map(quoted, ['"sample","path"', f'"001",{staged}', f'"002",{staged}'])),
         "source": quoted(f"input/{data.name}"),
         "prefix": quoted(AWKWARD),
         "budget": f"--memory {2**31}",
@@ -47,7 +49,7 @@ def test_the_scripts_fit_and_report_under_an_awkward_name(tmp_path):
     counts = shutil.copytree(ROOT / "example_data/tenx", tmp_path / AWKWARD)
     fitted, record = run_task("poissonfit", "script", counts, tmp_path / "fit", "--rank 3")
     assert fitted.name == f"{AWKWARD}.h5ad"
-    assert anndata.read_h5ad(fitted).obsm["X_pca"].shape == (300, 3)
+    assert anndata.read_h5ad(fitted).obsm["X_pca"].shape == (600, 3)
     settings = json.loads(record.read_text())["parameters"]
     assert (settings["threads"], settings["memory"]) == (1, 2**31)
     (page,) = run_task("report", "script", fitted, tmp_path / "report")

@@ -16,40 +16,40 @@ def snakemake(folder, *options, config=None):
     if config:
         (folder / "config.json").write_text(json.dumps(config))
         options = (*options, "--configfile", "config.json")
-    command = ["snakemake", "-s", ROOT / "workflows/snakemake/Snakefile", "--cores", "2", *options]
+    command = ["snakemake", "-s", ROOT / "workflows/snakemake/Snakefile", *options, "--cores", "2"]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
 
 
-def test_the_workflow_runs_with_a_name_that_a_shell_would_misread(tmp_path):
-    shutil.copytree(ROOT / "example_data/tenx", tmp_path / AWKWARD)
-    config = {"samples": {AWKWARD: AWKWARD}, "fit": ["--rank", 4], "impute": "--log-normalize --sd"}
-    done = snakemake(tmp_path, config=config)
+def test_the_workflow_fits_the_samples_together_under_names_that_a_shell_would_misread(tmp_path):
+    study = shutil.copytree(ROOT / "example_data/study", tmp_path / AWKWARD)
+    config = {"samples": f"{AWKWARD}/samples.csv", "results": AWKWARD, "impute": "--only gene1 --sd"}
+    done = snakemake(tmp_path, "all", "impute", config=config)
     assert done.returncode == 0, done.stderr
-    (folder,) = (tmp_path / "results").iterdir()
-    assert folder.name == AWKWARD
     assert not list(tmp_path.rglob("hacked"))
-    imputed = anndata.read_h5ad(folder / "imputed.h5ad")
-    assert imputed.obsm["X_pca"].shape[1] == 4
-    assert "imputed_sd" in imputed.layers
-    assert "Did it work?" in (folder / "report.html").read_text()
-    assert "Fitted 4 components" in (folder / "logs/fit.log").read_text()
-    settings = json.loads((folder / "logs/fit.json").read_text())["parameters"]
-    assert (settings["threads"], settings["memory"]) == (2, 4 * 10**9)
+    imputed = anndata.read_h5ad(study / "imputed.h5ad")
+    assert imputed.obs["sample"].nunique() == 4
+    assert {"counts", "imputed_sd"} <= set(imputed.layers)
+    assert "<html" in (study / "report.html").read_text()
+    assert "1,000 cells in 4 samples" in (study / "logs/fit.log").read_text()
+    settings = json.loads((study / "logs/fit.json").read_text())["parameters"]
+    assert (settings["threads"], settings["memory"], settings["batch"]) == (2, 4 * 10**9, ["sample"])
 
 
-def test_the_shipped_configuration_plans_three_steps_for_each_example(tmp_path):
+def test_the_shipped_configuration_plans_one_fit_that_watches_every_sample(tmp_path):
     (tmp_path / "example_data").symlink_to(ROOT / "example_data")
     done = snakemake(tmp_path, "--dry-run")
     assert done.returncode == 0, done.stderr
-    assert all(done.stdout.count(f"rule {rule}:") == 2 for rule in ("fit", "impute", "report"))
+    assert [done.stdout.count(f"rule {rule}:") for rule in ("fit", "report", "impute")] == [1, 1, 0]
+    assert "example_data/study/treated2.h5ad" in done.stdout
 
 
 def test_a_failing_step_fails_the_workflow_and_leaves_its_message_in_the_log(tmp_path):
-    done = snakemake(tmp_path, config={"samples": {"bad": str(ROOT / "example_data/proteins.csv")}})
-    assert done.returncode != 0
-    assert "Error:" in (tmp_path / "results/bad/logs/fit.log").read_text()
+    (tmp_path / "samples.csv").write_text(f"sample,path\nbad,{ROOT}/example_data/proteins.csv\n")
+    assert snakemake(tmp_path, config={"samples": "samples.csv"}).returncode != 0
+    assert "Error:" in (tmp_path / "results/logs/fit.log").read_text()
 
 
-def test_a_name_that_leaves_the_results_folder_is_refused(tmp_path):
-    done = snakemake(tmp_path, config={"samples": {"../up": "counts.h5ad"}})
-    assert "'../up' cannot name a folder" in done.stdout + done.stderr
+def test_a_missing_sample_stops_the_workflow_with_its_row(tmp_path):
+    (tmp_path / "samples.csv").write_text("sample,path\na,absent.h5ad\n")
+    done = snakemake(tmp_path, config={"samples": "samples.csv"})
+    assert "samples.csv, row 2" in done.stdout + done.stderr

@@ -1,11 +1,9 @@
-# Each sample's name and its counts, in any format that wsvd reads. Paths start from where snakemake runs.
-samples:
-  first: example_data/counts.h5ad
-  second: example_data/tenx
+# The sample sheet. Paths here start from where snakemake runs, and those in the sheet from its own folder.
+samples: example_data/study/samples.csv
 
 results: results
 
-# More options for each step, as a list or as one string.
-fit: []
-impute: [--log-normalize]
+# The options of each step, as a list or as one string.
+fit: [--batch, sample, --log-normalize]
 report: []
+impute: [--log-normalize]

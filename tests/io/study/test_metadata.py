@@ -104,6 +104,12 @@ def test_a_faulty_table_is_refused(tmp_path, text, message):
         join_metadata(dataset("abc"), save(tmp_path / "cells.csv", text))
 
 
+def test_runs_are_found_by_their_short_names(tmp_path):
+    runs = dataset(["LFQ intensity A_1", "LFQ intensity B_1"], short_name=["A_1", "B_1"])
+    joined = join_metadata(runs, save(tmp_path / "design.csv", "dose,run\n5,B_1\n0,A_1\n"))
+    assert joined.column("obs", "dose").tolist() == [0, 5]
+
+
 def test_a_column_that_would_be_replaced_is_kept(tmp_path):
     cells = dataset("ab", kind="xy", plate=[1, 2])
     joined = join_metadata(cells, save(tmp_path / "cells.csv", "cell,kind,plate\na,x,1\nb,z,\n"))

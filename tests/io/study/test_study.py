@@ -223,6 +223,11 @@ def test_every_samples_own_columns_are_kept(joined, tmp_path):
     assert result.obsm["spatial"].sum() == 90
 
 
+def test_ids_that_differ_in_their_versions_are_still_the_studys_ids(joined):
+    var = joined({"a": sample(gene_ids=IDS), "b": sample(ORDER, gene_ids=[f"{name}.2" for name in IDS])}).var
+    assert var.astype(str).to_dict("list") == {"gene_ids": IDS, "gene_ids-b": [f"{name}.2" for name in IDS]}
+
+
 def test_a_layer_of_counts_goes_with_samples_that_hold_counts_in_x(joined, tmp_path, caplog):
     processed = sample(values=np.log1p(COUNTS))
     processed.layers["counts"] = processed.layers["spliced"] = sparse.csr_matrix(COUNTS)

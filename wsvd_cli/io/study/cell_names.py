@@ -24,6 +24,7 @@ class CellNames:
     names: list[str]
     barcodes: list[str] | None
     samples: list[str] | None
+    short_names: list[str] | None  # of runs, without what a search engine put round them
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ def _by_name(cells: CellNames, barcodes: list[str], names: list[str]) -> Iterato
     plain = list(map(_plain, names))
     yield "name", list(map(_plain, cells.names)), plain
     yield "barcode", list(map(_plain, barcodes)), plain
+    if cells.short_names:
+        yield "short name", list(map(_plain, cells.short_names)), plain
     if cells.samples:
         pairs = list(zip(cells.samples, barcodes, strict=True))
         yield "name", [_plain(f"{sample}-{barcode}") for sample, barcode in pairs], plain

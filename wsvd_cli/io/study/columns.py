@@ -59,6 +59,7 @@ def stack_columns(frames: Sequence[Mapping[str, Column]], lengths: Sequence[int]
 def merge_columns(name: str, by_sample: Mapping[str, tuple[Column, Array]]) -> dict[str, Column]:
     """One column if the samples agree on every gene, and otherwise one for each, as NAME-SAMPLE.
 
+    Text, such as IDs and feature types, also keeps its name, with the first value that a sample gives.
     Each sample gives its column and, for each of the study's genes, its row there or -1.
     """
     distinct = list({id(pair[0]): pair for pair in by_sample.values()}.values())
@@ -73,9 +74,14 @@ def merge_columns(name: str, by_sample: Mapping[str, tuple[Column, Array]]) -> d
     chosen = rows[
         np.where(known.any(axis=0), known.argmax(axis=0), rows.argmax(axis=0)), range(rows.shape[1])
     ]
-    if (_values(joined)[rows] == _values(joined)[chosen])[known].all():
-        return {name: take(joined, chosen)}
-    return {f"{name}-{sample}".replace("/", "_"): take(*pair) for sample, pair in by_sample.items()}
+    differs = ((_values(joined)[rows] != _values(joined)[chosen]) & known).any(axis=1)
+    agreeing = {id(column) for (column, _), own in zip(distinct, differs, strict=True) if not own}
+    if differs.any() and not isinstance(joined, Categories):
+        return {f"{name}-{sample}": take(*pair) for sample, pair in by_sample.items()}
+    others = {
+        f"{name}-{sample}": take(*pair) for sample, pair in by_sample.items() if id(pair[0]) not in agreeing
+    }
+    return {name: take(joined, chosen)} | others
 
 
 def overlay(

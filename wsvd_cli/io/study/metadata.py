@@ -62,7 +62,9 @@ def join_metadata(dataset: Dataset, path: Path) -> WithMetadata:
     records = read_records(
         path, lambda fields: len(fields) > 1 and (not fields[0] or any(map(is_heading, fields)))
     )
-    cells = CellNames(dataset.labels("obs").tolist(), _text(dataset, BARCODE), _text(dataset, SAMPLE))
+    cells = CellNames(
+        dataset.labels("obs").tolist(), *(_text(dataset, x) for x in (BARCODE, SAMPLE, "short_name"))
+    )
     key, match = _best_match(records, cells)
     _check(path, dataset, records, key, match)
     table = records.typed([key])
@@ -93,12 +95,14 @@ def _text(dataset: Dataset, name: str) -> list[str] | None:
 
 
 def _best_match(records: Records, cells: CellNames) -> tuple[int, Match]:
-    """The column that names the most cells: the first, or one that is headed as such."""
+    """The column that names the most cells: the first, or one that is headed or filled as such."""
     headings = list(map(squeezed, records.header))
     samples = next((records.columns[headings.index(x)] for x in _SAMPLE_HEADINGS if x in headings), None)
-    keys = [at for at, heading in enumerate(headings) if re.fullmatch(CELL_HEADING, heading)]
+    headed = [at for at, heading in enumerate(headings) if re.fullmatch(CELL_HEADING, heading)]
+    known = {name for name in (*cells.names, *(cells.short_names or ())) if not name.isdigit()}
+    naming = [at for at, column in enumerate(records.columns) if not known.isdisjoint(column[:1000])]
     matches: list[tuple[int, Match]] = []
-    for key in dict.fromkeys([*keys, 0, *range(1, len(headings))[: 0 if keys else 1]]):
+    for key in dict.fromkeys([*headed, 0, *naming]):
         matches.append((key, match_cells(cells, records.columns[key], samples)))
         if matches[-1][1].is_complete:
             break

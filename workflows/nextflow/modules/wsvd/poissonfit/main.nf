@@ -1,11 +1,11 @@
-include { quoted } from '../quoted.nf'
+include { quoted; quotedSheet } from '../quoted.nf'
 
 process WSVD_POISSONFIT {
     tag "${meta.id}"
     label 'process_medium'
 
     input:
-    tuple val(meta), path(counts, stageAs: 'input/*')
+    tuple val(meta), val(rows), path(counts, arity: '1..*', stageAs: 'input*/*')
 
     output:
     tuple val(meta), path("*.h5ad"), emit: h5ad
@@ -18,10 +18,12 @@ process WSVD_POISSONFIT {
     script:
     def args = task.ext.args ?: ''
     def prefix = quoted(task.ext.prefix ?: meta.id)
-    def source = quoted(counts.name)
+    def sheet = quotedSheet(rows, counts.collect { staged -> staged.name })
     def budget = task.memory ? "--memory ${task.memory.toBytes()}" : ''
     """
-    wsvd poisson-fit ${source} \\
+    printf '%s\\n' ${sheet} > samples.csv
+
+    wsvd poisson-fit --samples samples.csv \\
         --output ./${prefix}.h5ad \\
         --log ./${prefix}.json \\
         --threads ${task.cpus} \\
