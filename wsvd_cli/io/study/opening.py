@@ -1,6 +1,6 @@
 """Open a study: check that its samples have genes in common, read them, and say how they differ."""
 
-import resource
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -120,6 +120,10 @@ def _listed_genes(sample: Sample, options: ReadOptions, parsed: dict[bytes, Fram
 
 def _allow_open_files(count: int) -> None:
     """Every sample stays open, and some systems start a process with a limit of 256 files."""
+    if sys.platform == "win32":  # which has no such limit
+        return
+    import resource
+
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 2 * count + 200
     if 0 <= soft < wanted:
