@@ -3,17 +3,16 @@
 from typing import Any
 
 import h5py
-import numpy as np
 
 from wsvd_cli.engine.source import Array
-from wsvd_cli.errors import DataError, UsageError
-from wsvd_cli.events import log
+from wsvd_cli.errors import DataError
 from wsvd_cli.io.checks import check_shape, damaged
 from wsvd_cli.io.dataset import Categories
 from wsvd_cli.io.elements.layout import as_text, is_group
 from wsvd_cli.io.elements.rows import stored_sparse
 from wsvd_cli.io.elements.store import Store
 from wsvd_cli.io.failures import listed
+from wsvd_cli.io.genomes import check_genome, genes_of_genome
 from wsvd_cli.io.parsed import Frame, ParsedDataset
 from wsvd_cli.io.sources import select_columns
 from wsvd_cli.io.workspace import Workspace
@@ -53,7 +52,7 @@ def _choose_group(store: Store, genome: str | None) -> str:
         raise DataError(
             f"{store.name} holds {len(groups)} genomes: {listed(groups)}. Choose one with --genome."
         )
-    _check_genome(store.name, genome, groups)
+    check_genome(store.name, genome, groups)
     return genome or groups[0]
 
 
@@ -66,24 +65,3 @@ def _feature_columns(features: Any, names: list[str], n_genes: int) -> dict[str,
             is_kind = name in ("feature_type", "genome")
             columns[_SCANPY_NAMES.get(name, name)] = Categories.of(values) if is_kind else values
     return columns
-
-
-def genes_of_genome(name: str, genes: Frame, genome: str | None) -> Array | None:
-    """The features to keep, or None for all. Those of no genome, such as antibodies, always stay."""
-    column = genes.columns.get("genome")
-    genomes = [level for level in column.levels if level] if isinstance(column, Categories) else []
-    _check_genome(name, genome, genomes)
-    if len(genomes) < 2 or not isinstance(column, Categories):
-        return None
-    if genome is None:
-        log.warning(
-            f"{name} has genes of {listed(genomes)} in one matrix, and all are read. "
-            "To take one, give --genome."
-        )
-        return None
-    return np.flatnonzero(np.isin(column.text(), [genome, ""]))
-
-
-def _check_genome(name: str, genome: str | None, genomes: list[str]) -> None:
-    if genome is not None and genome not in genomes:
-        raise UsageError(f"{name} has no genome {genome!r}. It holds: {listed(genomes) or 'none by name'}.")

@@ -8,10 +8,10 @@ from wsvd_cli.events import log
 from wsvd_cli.io.assembly import Assembler, Entries
 from wsvd_cli.io.checks import check_shape
 from wsvd_cli.io.dataset import Axis, Orientation
+from wsvd_cli.io.genomes import genes_of_genome
 from wsvd_cli.io.options import ReadOptions
 from wsvd_cli.io.parsed import Frame, ParsedDataset
 from wsvd_cli.io.sources import select_columns
-from wsvd_cli.io.stores.tenx import genes_of_genome
 from wsvd_cli.io.text.files import File, open_bytes, plain_name
 from wsvd_cli.io.text.mtx.entries import Header, read_entries, read_header
 from wsvd_cli.io.text.mtx.finding import find_labels
