@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -43,13 +45,28 @@ def test_genes_left_out_of_the_fit_are_denoised_as_well_as_if_fitted(runner, opt
     assert extended < 1.1 * fitted
 
 
+@pytest.mark.parametrize("kind", ["posterior", "fitted"])
+def test_tallies_predict_held_out_counts_as_well_as_the_cells_themselves(runner, kind):
+    rng = np.random.default_rng(0)
+    rare = np.outer(np.arange(600) < 12, rng.normal(0, 1, 300))
+    y, _, _, rate = planted(600, 300, SIZES, level=-1, extra=rare)
+    found = fit(runner, y, genes=150)
+    genes, from_cells = np.flatnonzero(~found.genes_used), replace(found.state, left_out=None)
+    null = np.outer(y.sum(axis=1), y.sum(axis=0)[genes]) / y.sum()
+    gains = []
+    for variant in (found, replace(found, state=from_cells)):
+        m = impute(runner, y, variant, genes=genes, kind=kind)["value"]
+        gains.append((rate[:, genes] * np.log(m / null) - m + null).sum())
+    assert gains[0] > 0.95 * gains[1] > 0
+
+
 def test_a_gene_does_not_depend_on_which_others_are_asked_for(runner):
     y = planted(300, 200, SIZES).y
     found = fit(runner, y, genes=120)
     genes = np.r_[np.flatnonzero(~found.genes_used)[[5, 0]], np.flatnonzero(found.genes_used)[:2]]
     whole, some = (impute(runner, y, found, genes=chosen, sd=True) for chosen in (None, genes))
     for name in whole:
-        assert_allclose(some[name], whole[name][:, genes], rtol=0.02)
+        assert_allclose(some[name], whole[name][:, genes], rtol=1e-4)
 
 
 @pytest.mark.parametrize("log_normalize", [False, True])

@@ -115,6 +115,7 @@ def _count_state(result: Result, state: dict[str, Any], to_embedding: Array) -> 
         state,
         coding=coding,
         factor_covariance=state.get("score_covariance"),
+        left_out=None,
         to_embedding=to_embedding,
         mean_total=state["mean"].sum(),
         factor_squares=np.vecdot(factors.T, factors.T),

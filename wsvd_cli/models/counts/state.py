@@ -10,6 +10,7 @@ from wsvd_cli.models.counts.design import Coding
 from wsvd_cli.models.counts.likelihood.dispersion import fisher_weight
 from wsvd_cli.models.counts.likelihood.parameters import Genes
 from wsvd_cli.models.counts.solver.prior import Prior, Ridge, Variational
+from wsvd_cli.models.counts.tallies import Tallies
 from wsvd_cli.models.result import Fit
 
 
@@ -38,6 +39,8 @@ class State:
     mean_total: float
     factor_squares: Array  # Σ_i u_ik²
     information: Array  # on each factor and the intercept, in a cell of mean depth
+    left_out: Tallies | None = None  # of the genes outside the fit; format 1 lacks these too
+    without_factors: Tallies | None = None  # of all genes, where the fit found no structure
 
 
 def stored_genes(fit: Fit[State], genes: Array) -> Genes:

@@ -25,6 +25,7 @@ from wsvd_cli.models.counts.solver.iteration import Point, Solver
 from wsvd_cli.models.counts.solver.prior import Prior, Ridge
 from wsvd_cli.models.counts.state import State, cell_information
 from wsvd_cli.models.counts.support import report_support
+from wsvd_cli.models.counts.tallies import tally_genes
 from wsvd_cli.models.design import Design
 from wsvd_cli.models.result import Fit, principal_axes
 
@@ -59,9 +60,20 @@ def summarise(
         factor_squares=np.diag(moment),
         information=cell_information(gene_intercept[chosen.genes], genes.loadings, genes.sigma2),
     )
+    embedding = factors @ to_embedding.astype(np.float32)
+    if not chosen.genes.all():
+        tallies = tally_genes(
+            problem, ~chosen.genes, state.mean, cell_intercept[chosen.cells], factors, embedding
+        )
+        state = replace(state, left_out=tallies)
+    if not state.supported_rank:
+        every, none = np.ones_like(chosen.genes), factors[:, :0]
+        state = replace(
+            state, without_factors=tally_genes(problem, every, state.mean, problem.inputs.offset, none, none)
+        )
     return Fit(
         factors=scatter_rows(factors, chosen.cells),
-        embedding=scatter_rows(factors @ to_embedding.astype(np.float32), chosen.cells),
+        embedding=scatter_rows(embedding, chosen.cells),
         cells_used=chosen.cells,
         cell_intercept=cell_intercept,
         loadings=scatter_rows(genes.loadings, chosen.genes),

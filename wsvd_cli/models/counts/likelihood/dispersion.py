@@ -12,8 +12,8 @@ from wsvd_cli.engine.source import Array
 from wsvd_cli.models.counts.likelihood.parameters import POISSON, GeneDerivatives
 
 MAX_COUNT = 2**50
-_PRIOR_SD = 1.0  # of log σ²_j about its centre
-_BOUNDS = (np.log(1e-4), np.log(1e3))
+PRIOR_SD = 1.0  # of log σ²_j about its centre
+LOG_BOUNDS = (np.log(1e-4), np.log(1e3))
 _DIFFERENCE = 0.01  # the step in log σ² for the derivatives of the Γ terms
 
 
@@ -94,7 +94,7 @@ class Dispersion:
 
     @property
     def penalty(self) -> float:
-        return float(((self.log_sigma2 - self.centre) ** 2).sum()) / (2 * _PRIOR_SD**2)
+        return float(((self.log_sigma2 - self.centre) ** 2).sum()) / (2 * PRIOR_SD**2)
 
     def log_likelihood(self, sums: GeneDerivatives) -> float:
         per_gene = self._rising - sums.log_inflation / self.sigma2
@@ -127,18 +127,18 @@ class Dispersion:
         curvature += weight - 2 * sums.fisher_weight
         if self.kind == "common":
             step = slope.sum() / max(curvature.sum(), abs(slope.sum()), 1e-9)
-            centre = float(np.clip(self.centre + step_scale * step, *_BOUNDS))
+            centre = float(np.clip(self.centre + step_scale * step, *LOG_BOUNDS))
             return replace(self, log_sigma2=np.full_like(slope, centre), centre=centre)
 
-        precision = _PRIOR_SD**-2
+        precision = PRIOR_SD**-2
         curvature = np.maximum(curvature, np.abs(slope))  # the likelihood is not concave far from its peak
         pull, away = precision / (curvature + precision), self.log_sigma2 - self.centre
         shift = (
             (pull @ (slope + curvature * away)) / (pull @ curvature + 1e-9) if self.kind == "gene" else 0.0
         )
-        shift = np.clip(self.centre + np.clip(shift, -1, 1), *_BOUNDS) - self.centre
+        shift = np.clip(self.centre + np.clip(shift, -1, 1), *LOG_BOUNDS) - self.centre
         step = np.clip((slope - precision * (away - shift)) / (curvature + precision), -1, 1)
-        log_sigma2 = np.clip(self.log_sigma2 + step_scale * step, *_BOUNDS)
+        log_sigma2 = np.clip(self.log_sigma2 + step_scale * step, *LOG_BOUNDS)
         return replace(self, log_sigma2=log_sigma2, centre=float(self.centre + step_scale * shift))
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Fit genes that a fit left out, with its cells held still."""
+"""Fit genes that a fit of format 1 left out. It kept no tallies of them, so they are read from its cells."""
 
 from dataclasses import replace
 

@@ -1,6 +1,8 @@
 """Denoised counts: the posterior of each entry's expected count."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from wsvd_cli.models.counts.design import CellInputs
 from wsvd_cli.models.counts.likelihood.dispersion import fisher_weight
 from wsvd_cli.models.counts.likelihood.parameters import FACTORS, INTERCEPT, MAX_ETA, MIN_ETA, Genes
 from wsvd_cli.models.counts.predict.extending import fit_more_genes
+from wsvd_cli.models.counts.predict.left_out import left_out_genes
 from wsvd_cli.models.counts.solver.prior import Prior, Variational
 from wsvd_cli.models.counts.state import State, stored_cells, stored_genes, stored_prior
 from wsvd_cli.models.interface import TARGET_SUM, Data, Imputed, Request
@@ -37,10 +40,15 @@ def impute(runner: Runner, data: Data, fit: Fit[State], request: Request) -> Imp
         8 * cell_params.size + 100 * len(genes) * (cell_params.shape[1] + 16),
         40 * max(RUN_ENTRIES, source.shape[1]),
     )
-    posterior, unfitted = request.kind == "posterior", ~fit.genes_used[genes]
+    posterior, unfitted, tallies = request.kind == "posterior", ~fit.genes_used[genes], state.left_out
     if posterior and not state.supported_rank:
         cell_params[FACTORS], cell_params[INTERCEPT], unfitted[:] = 0, inputs.offset, True
-    side, loading_variance = _gene_side(runner, source, inputs, cell_params, fit, genes, unfitted)
+        tallies = state.without_factors
+    if tallies is None:
+        extend = partial(fit_more_genes, runner, source, inputs, cell_params, fit)
+    else:
+        extend = partial(left_out_genes, runner, fit, tallies)
+    side, loading_variance = _gene_side(fit, genes, unfitted, extend)
     predictor = _Predictor(
         source,
         inputs,
@@ -55,13 +63,7 @@ def impute(runner: Runner, data: Data, fit: Fit[State], request: Request) -> Imp
 
 
 def _gene_side(
-    runner: Runner,
-    source: RowSource,
-    inputs: CellInputs,
-    cell_params: Array,
-    fit: Fit[State],
-    genes: Array,
-    extra: Array,
+    fit: Fit[State], genes: Array, extra: Array, extend: Callable[[Array], tuple[Genes, Prior]]
 ) -> tuple[Genes, Array]:
     """The parameters of `genes`, and their loadings' posterior variances. Those `extra` are fitted now."""
     side = stored_genes(fit, genes)
@@ -71,7 +73,7 @@ def _gene_side(
     variance = _loading_variance(prior, side, fit.state.factor_squares)
     if extra.any():
         columns, order = np.unique(genes[extra], return_inverse=True)
-        more, prior = fit_more_genes(runner, source, inputs, cell_params, fit, columns)
+        more, prior = extend(columns)
         side.effects[extra], side.loadings[extra] = more.effects[order], more.loadings[order]
         side.batch_offsets[:, extra], side.sigma2[extra] = more.batch_offsets[:, order], more.sigma2[order]
         variance[extra] = _loading_variance(prior, more, fit.state.factor_squares)[order]
