@@ -2,6 +2,7 @@
 
 import gzip
 import zipfile
+from compression import zstd
 from typing import NamedTuple
 
 import anndata
@@ -35,10 +36,10 @@ def names_in(folder):
 
 
 def save(path, text):
-    """Write text exactly as given, gzipped if the name says so."""
+    """Write text exactly as given, compressed if the name says so."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    content = text.encode()
-    path.write_bytes(gzip.compress(content) if path.suffix.lower() == ".gz" else content)
+    compress = {".gz": gzip.compress, ".zst": zstd.compress}.get(path.suffix.lower(), bytes)
+    path.write_bytes(compress(text.encode()))
     return path
 
 
@@ -212,6 +213,7 @@ WRITERS = {
     "zarr dense": lambda folder: zarr(folder, COUNTS),
     "Cell Ranger 2": cell_ranger_2,
     "Cell Ranger 3": cell_ranger_3,
+    "mtx zstd": lambda folder: cell_ranger_3(folder, suffix=".zst"),
     "Cell Ranger 2 h5": lambda folder: cell_ranger_h5(folder, groups=["hg19"]),
     "Cell Ranger 3 h5": cell_ranger_h5,
     "STARsolo": starsolo,
@@ -230,6 +232,7 @@ WRITERS = {
     "write.table": _table("counts.txt", separator=" ", corner=None, quote='"'),
     "write.csv2": _table("counts.csv", separator=";", quote='"', number=lambda value: f"{value:.0f},0"),
     "tabs gzipped": _table("counts.tsv.gz", separator="\t", corner=None),
+    "table zstd": _table("counts.csv.zst"),
     "savetxt digits": _table("counts.csv", corner="# gene", number="{:.18e}".format),
     "BOM and CRLF": _table("COUNTS.CSV", lambda text: "\ufeff" + text.replace("\n", "\r\n")),
     "CR": _table("counts.csv", lambda text: text.replace("\n", "\r")),

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from tests.io import files
 from tests.io.files import CELLS, COUNTS, GENES, IDS, lines, mtx_text, save
-from wsvd_cli.errors import DataError
+from wsvd_cli.errors import DataError, UsageError
 
 quick = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 labels = st.sampled_from(["NA", "nan", "001", "12", "Zoë", "a b", "x", "gene", "0"])
@@ -149,3 +149,63 @@ def test_parse_metadata_is_kept(tmp_path, opened):
 
 def test_usa_mode_keeps_its_parts_as_layers(tmp_path, read):
     assert_array_equal(read(files.alevin_fry(tmp_path, usa_mode=True), "unspliced").values, COUNTS // 3 * 2)
+
+
+SAMPLES = [
+    ("CD45-", "CD45+", "CD45"),
+    ("plate_2_1", "plate_1_2", "plate_1", "plate_2"),
+    ("CD4+CD8-", "CD4-CD8+"),
+    ("KO_vs_WT", "WT_vs_KO", "WT"),
+    ("t_-1", "t_1", "t_1_1"),
+    ("d1.5", "d1_5", "d1-5"),
+    ("ALL", "AML", "GSE1", "GSE2"),
+]
+
+
+@pytest.mark.parametrize("form", ["{sample}_{role}", "GSM7-{sample}-{role}", "{role}.{sample}"])
+@pytest.mark.parametrize("samples", SAMPLES)
+def test_each_sample_has_its_own_labels_or_none(samples, form, tmp_path, read):
+    def path(sample, role, ending):
+        return tmp_path / (form.format(sample=sample, role=role) + ending)
+
+    for sample in samples:
+        save(path(sample, "matrix", ".mtx"), mtx_text(np.ones((2, 1))))
+        save(path(sample, "barcodes", ".tsv"), lines([sample]))
+        save(path(sample, "features", ".tsv"), lines([sample, "b"]))
+    for sample in samples:
+        assert read(path(sample, "matrix", ".mtx"))[1:] == ([sample], [sample, "b"])
+    for sample in samples:
+        path(sample, "barcodes", ".tsv").unlink()
+        with pytest.raises(DataError, match="no file of cell names"):
+            read(path(sample, "matrix", ".mtx"))
+
+
+def test_two_genomes_in_a_folder_behave_as_in_h5(tmp_path, read, caplog):
+    genomes = ["GRCh38"] * 14 + ["mm10"] * 8 + ["", ""]
+    starts = [genome and f"{genome:_<7}" for genome in genomes]
+    ids, symbols = (
+        [start + name for start, name in zip(starts, names, strict=True)] for names in (IDS, GENES)
+    )
+    types = ["Gene Expression"] * 22 + ["Antibody Capture"] * 2
+    save(files.cell_ranger_3(tmp_path / "mtx") / "features.tsv.gz", lines(ids, symbols, types))
+    for path in (files.cell_ranger_h5(tmp_path, genomes), tmp_path / "mtx", tmp_path / "mtx/matrix.mtx.gz"):
+        caplog.clear()
+        assert_array_equal(read(path).values, COUNTS)
+        assert "genes of GRCh38, mm10 in one matrix" in caplog.text
+        assert_array_equal(read(path, genome="mm10").values, COUNTS[:, 14:])
+        with pytest.raises(UsageError, match=r"no genome 'hg19'. It holds: GRCh38, mm10"):
+            read(path, genome="hg19")
+
+
+def test_ids_with_underscores_are_not_genomes(tmp_path, opened):
+    ids = [f"LOC_Os{number % 2}_{number}" for number in range(24)]
+    save(files.cell_ranger_3(tmp_path) / "features.tsv.gz", lines(ids, [*ids[:20], *GENES[20:]]))
+    with opened(tmp_path) as dataset:
+        assert dataset.keys("var") == ["gene_ids"]
+
+
+@pytest.mark.parametrize("top", ["", "# id=run\n# reference=GRCh38\n", "chrom\tstart\tend\n"])
+def test_peaks(top, tmp_path, read):
+    (files.cell_ranger_3(tmp_path) / "features.tsv.gz").unlink()
+    save(tmp_path / "peaks.bed", top + lines(["chr1"] * 24, range(0, 2400, 100), range(50, 2400, 100)))
+    assert read(tmp_path).genes[:2] == ["chr1:0-50", "chr1:100-150"]

@@ -61,12 +61,28 @@ def test_the_corner_gives_the_orientation(corner, cells, tmp_path, read):
     assert read(save(tmp_path / "a.csv", table_text(COUNTS, PLAIN, GENES, corner=corner))).cells == cells
 
 
-def test_with_no_evidence_only_counts_are_refused(tmp_path, read):
+def test_with_no_evidence_counts_and_abundances_are_refused(tmp_path, read, caplog):
     path = save(tmp_path / "a.csv", table_text(COUNTS, PLAIN, GENES))
     with pytest.raises(DataError, match="--cells-in"):
         read(path)
     assert read(path, cells_in="columns").cells == GENES
     assert read(save(path, table_text(COUNTS - 0.5, PLAIN, GENES))).cells == PLAIN
+    assert "Taking the rows; --cells-in" in caplog.text
+    with pytest.raises(DataError, match="--cells-in"):
+        read(save(path, table_text(COUNTS + 20.5, PLAIN, GENES)))
+
+
+@pytest.mark.parametrize("protein", ["sp|P{:05}|A_HUMAN", "A0A024R1R{}", "Q9Y2{:02}-2;P12345", "SAVEDEGL{}K"])
+def test_proteins_and_peptides_are_features(protein, tmp_path, read):
+    names = [protein.format("" if "SAVE" in protein else number % 10) for number in range(45)]
+    assert read(save(tmp_path / "a.csv", table_text(COUNTS - 0.5, names, GENES))).genes == names
+
+
+def test_compressed_text_that_is_cut_short(tmp_path, read):
+    path = save(tmp_path / "a.csv.zst", table_text(COUNTS, CELLS, GENES))
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(DataError, match="cut short"):
+        read(path)
 
 
 def test_a_flag_against_the_evidence_wins_with_a_warning(tmp_path, read, caplog):

@@ -121,8 +121,8 @@ CELL_ANNOTATION = (
     r"|(umap|tsne)\d|[xy](centroid|coord|coordinate|pos|position|location|um|px)|intissue|pseudotime"
     r"|(center|centre|centroid|coord|pos|spatial|global)[xyz]((global|local)(px|mm))?|(array|image)(row|col)"
     r"|(cell|nucleus)(area|size|volume)|n(counts?|features?|genes?|umis?|reads)(rna|adt|bycounts)?"
-    r"|total(counts?|umis?|reads)(mt)?|(percent|pct|pctcounts)(mt|mito|ribo)|sizefactors?|lib(rary)?size"
-    r"|(doublet|g2m)score"
+    r"|(log1[0p]?)?total(counts?|umis?|reads)(mt)?|(percent|pct|pctcounts)(mt|mito|ribo)"
+    r"|sizefactors?|lib(rary)?size|(doublet|g2m)score"
 )
 GENE_ANNOTATION = (
     r"chr|chrom|chromosome(name)?|seqnames?|strand|(gene|tx|transcript|chrom)(start|end)(bp)?"
@@ -130,7 +130,7 @@ GENE_ANNOTATION = (
     r"|gc(content|percent)|percentage?gc(content)?|(entrez|ncbi)(gene)?(id)?|gene(id|name|symbol|(bio)?type)s?"
     r"|symbol|description|transcriptids?|basemean|log2?(fc|foldchange)|lfcse|[pq]value|padj|adjpval"
     r"|reverse|(potential)?contaminant|onlyidentifiedbysite|ibaq(peptides)?|molweightkda"  # MaxQuant
-    r"|proteotypic|precursorcharge|n(proteotypic)?sequences"  # DIA-NN
+    r"|genes|protein(ids|names|group)|firstproteindescription|proteotypic|precursorcharge|n(proteotypic)?sequences"  # DIA-NN
     r"|numberpsm|maxpepprob|referenceintensity|indistinguishableproteins"  # FragPipe
     r"|(total|unique|razor)(intensity|peptides|spectralcount)|(protein|toppeptide)probability"
     r"|pg(genes|protein[a-z]+|molecularweight|[pq]value|cscore|coverage)"  # Spectronaut
@@ -140,11 +140,13 @@ _TOTALS = r"totals?|sum|grandtotal|mean|average|(row|col)(sum|mean)s?|id|index|u
 CELL_WORD = (
     rf"{_TOTALS}|area|volume|width|height|sample|plate|well|lane|slide|section|slice|region|donor|patient"
     r"|replicate|group|label|class|type|condition|treatment|tissue|age|sex|stage|day|time|timepoint|phase"
+    r"|row|col|column|score|depth|perimeter|eccentricity|diameter"
 )
 GENE_WORD = (
     rf"{_TOTALS}|start|end|stop|pos|position|length|len|width|gc|median|min|max|sd|variance|fdr|score"
     r"|intensity|peptides|coverage|charge|mass|mw|mz|rt|retentiontime"
 )
+MARKER_GENE = r".*([gycrb]fp|tomato|cherry|scarlet|dsred|green|venus|luciferase|mycin|transgene|lacz).*"
 
 # Tables with several columns for each sample
 

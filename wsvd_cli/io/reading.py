@@ -75,7 +75,7 @@ def open_in(path: Path, options: ReadOptions, workspace: Workspace) -> Dataset:
         return read_mtx(find_matrix(path, options.genome), options, workspace)
     note_read(path)
     for suffixes, reason in _UNSUPPORTED.items():
-        if name.endswith(suffixes):
+        if name.endswith(suffixes) and not _is_text_as_xls(path):
             raise DataError(f"{path} {reason}.")
     if name.endswith(".zip"):
         archive = zipfile.Path(workspace.cleanup.enter_context(zipfile.ZipFile(path)))
@@ -89,6 +89,12 @@ def open_in(path: Path, options: ReadOptions, workspace: Workspace) -> Dataset:
     _refuse_genome(path, options)
     _refuse_label_files(path, options)
     return read_table(path, options, workspace)
+
+
+def _is_text_as_xls(path: Path) -> bool:
+    """Spectronaut and others give that name to tab-separated text."""
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".xls" and b"\t" in (start := file.readline(512)) and b"\0" not in start
 
 
 def _open_store(

@@ -12,6 +12,7 @@ EDGE = 40
 """How many rows or columns from an edge annotations are looked for."""
 
 _ANNOTATION = f"{conventions.CELL_ANNOTATION}|{conventions.GENE_ANNOTATION}"
+_SUMMARY = conventions.CONTROLS["summary rows"].starts
 _MEANT_AS_NUMBER = r"(?i)[-+−<>$€£ ]*(inf(inity)?|[.,]?\d[\d.,'\s]*(e[-+]?\d+)?%?)|#[a-z/0]+[!?]"
 _MAX_UNKNOWN = 5  # annotations in a row that only their place gives away
 _ENOUGH_FOR_COORDINATES = 8
@@ -45,6 +46,10 @@ def counts_rows(fields: Sequence[str]) -> bool:
     return any(all(field == str(row) for row, field in enumerate(fields, first)) for first in (0, 1))
 
 
+def _is_lower(name: str) -> bool:
+    return bool(re.fullmatch(r"[a-z][a-z_. ]{4,}", name))
+
+
 @dataclass(frozen=True)
 class Edge:
     """Rows or columns, from the outermost inwards."""
@@ -58,7 +63,9 @@ class Edge:
         """How many are annotations. So are unknown words before one, unless all the labels are words."""
         length, unknown = 0, []
         for at, name in enumerate(self.names[:EDGE]):
-            if self._is_known(at):
+            if self._is_known(at) or (
+                0 < length == at and self.among_genes and _is_lower(name) and self.is_stray(name)
+            ):
                 length = at + 1
             elif at - length < _MAX_UNKNOWN and (self.is_word(name) or self._is_axis(at)):
                 unknown.append(at)
@@ -73,6 +80,16 @@ class Edge:
         """Whether this reads like a heading, and not like a gene's symbol or a sample's label."""
         return bool(re.fullmatch(r"([a-z]\D\D|\D+[ _.]\D)\D*" if self.among_genes else r"\D*[a-z]\D*", name))
 
+    def is_stray(self, name: str) -> bool:
+        """Whether this is a word among labels that are not, and no marker gene or control."""
+        if self.among_genes:
+            in_capitals = most_are(r"^[^a-z]+$", self.names) and re.fullmatch(r"[A-Z][a-z]{5,}", name)
+            is_feature = is_heading(name, conventions.MARKER_GENE) or re.match(_SUMMARY, name + "\0")
+            is_word = (in_capitals or _is_lower(name)) and not is_feature
+        else:
+            is_word = self.is_word(name) and not re.search(conventions.CELL_LABEL, name)
+        return bool(is_word) and 4 * sum(map(self.is_word, self.names)) < len(self.names)
+
     def _is_known(self, at: int) -> bool:
         name = self.names[at]
         words = conventions.CELL_WORD if self.among_genes else conventions.GENE_WORD
@@ -83,7 +100,7 @@ class Edge:
         fields = self.fields(at)
         if self._is_axis(at):  # in capitals they may be genes, whose counts repeat
             return name.islower() or len(set(fields[:50])) > 0.9 * len(fields[:50]) or is_text(fields)
-        return is_text(fields) or (name == "X" and len(fields) > 2 and counts_rows(fields))
+        return is_text(fields) or (name in ("", "X") and len(fields) > 2 and counts_rows(fields))
 
     def _is_axis(self, at: int) -> bool:
         """Whether this is one of x, y and perhaps z, side by side, and not the end of an alphabet."""

@@ -20,6 +20,7 @@ from wsvd_cli.io.text.table.orientation import is_heading, leaning, most_are, or
 
 MAX_ANNOTATIONS = 1000
 _WIDE = 30  # columns: with fewer, "area" may well be one of the measurements
+_ENOUGH_ALIKE = 10
 _NAMES = f"{conventions.CELL_HEADING}|{conventions.GENE_HEADING}"
 _PHRASE = r"^[a-z]+([_. ][A-Za-z]+)+$"
 
@@ -131,16 +132,18 @@ def _orientation(head: Head, naming: tuple[int, ...], given: Orientation | None)
 
 def _matching(head: Head, columns: list[int], pattern: str) -> list[int]:
     """Those that a shell pattern names or else a regular expression finds, less any known annotations."""
-    found = [at for at in columns if fnmatchcase(head.headings[at], pattern)]
+    named, searched = [at for at in columns if fnmatchcase(head.headings[at], pattern)], []
     with suppress(re.error):
-        found = found or [at for at in columns if re.search(pattern, head.headings[at])]
-    if not found:
-        raise UsageError(
-            f"--columns {pattern!r} matches no column of {head.name}, whose last are "
-            f"{listed(head.headings[-6:])}. Give a pattern such as 'Intensity *'."
-        )
-    left_out = {at for at in _outer(found) if is_annotation(head.headings[at]) or is_text(head.column(at))}
-    return [at for at in found if at not in left_out] or found
+        searched = [at for at in columns if re.search(pattern, head.headings[at])]
+    ends = {*_outer(named), *_outer(searched)}
+    known = {at for at in ends if is_annotation(head.headings[at]) or is_text(head.column(at))}
+    for found in (set(named) - known, set(searched) - known, named, searched):
+        if found:
+            return sorted(found)
+    raise UsageError(
+        f"--columns {pattern!r} matches no column of {head.name}, whose last are "
+        f"{listed(head.headings[-6:])}. Give a pattern such as 'Intensity *'."
+    )
 
 
 def _search_engine_columns(head: Head, columns: list[int]) -> tuple[str, list[int]] | None:
@@ -178,7 +181,7 @@ def _within_edges(head: Head, columns: list[int], cells_in: Orientation | None) 
             "Give the table of values instead, or name its columns with --columns."
         )
     names = [head.headings[at] for at in inner]
-    _check_headings(head, names, edge)
+    _check_headings(head, names, _edge(head, _outer(inner), among_genes, plain_words), inner != columns)
     if len(inner) < _WIDE and leaning(names) == 0:
         _check_not_metadata(head, names, [at for at in columns if at not in inner], among_genes)
     return inner
@@ -189,7 +192,7 @@ def _edge(head: Head, columns: list[int], among_genes: bool, plain_words: bool) 
     return Edge(names, lambda at: head.column(columns[at]), among_genes, plain_words)
 
 
-def _check_headings(head: Head, names: list[str], edge: Edge) -> None:
+def _check_headings(head: Head, names: list[str], edge: Edge, is_annotated: bool) -> None:
     """Ask if the columns that are left are not all of one kind."""
     outer = _outer(names)
     if stray := next(filter(is_annotation, outer), None):
@@ -200,15 +203,9 @@ def _check_headings(head: Head, names: list[str], edge: Edge) -> None:
         )
         if len(repeated := [word for word, count in rivals.items() if count > 1]) > 1:
             raise _in_doubt(head, f"it has {' and '.join(repeated)} columns")
-    summary = re.compile(conventions.CONTROLS["summary rows"].starts)
-    for name in (names[0], names[-1]) if len(names) >= 10 else ():
-        if edge.among_genes:
-            is_odd = re.match(_PHRASE, name) and name.islower() and not summary.match(name + "\0")
-        else:
-            is_odd = edge.is_word(name) and not re.search(conventions.CELL_LABEL, name)
-        is_rare = 4 * sum(map(edge.is_word, outer)) < len(outer)
-        if is_odd and is_rare and leaning(names) == (-1 if edge.among_genes else 1):
-            raise _in_doubt(head, f"{quoted(name)} is not named like the others")
+    stray = next(filter(edge.is_stray, (names[0], names[-1])), None)
+    if stray and len(names) >= _ENOUGH_ALIKE and (is_annotated or leaning(names)):
+        raise _in_doubt(head, f"{quoted(stray)} is not named like the others")
 
 
 def _check_not_metadata(head: Head, names: list[str], annotations: list[int], among_genes: bool) -> None:
