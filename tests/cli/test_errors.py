@@ -1,10 +1,12 @@
 import json
 import shutil
+import signal
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from wsvd_cli.api import files
 from wsvd_cli.models import counts
 
 
@@ -48,6 +50,16 @@ def test_free_space_is_checked_before_fitting(line, wsvd, monkeypatch):
     assert "700 cells × 600 genes." in printed
     assert "1 MB free" in printed
     assert "Fitted" not in printed
+
+
+@pytest.mark.parametrize(("handler", "code"), [(signal.SIG_IGN, 0), (signal.SIG_DFL, 130)])
+def test_a_hangup_stops_the_job_unless_it_is_ignored_as_under_nohup(handler, code, wsvd, monkeypatch):
+    monkeypatch.setattr(files, "annotate_file", lambda *_: signal.raise_signal(signal.SIGHUP))
+    before = signal.signal(signal.SIGHUP, handler)
+    try:
+        wsvd("ppca proteins.csv -o out.h5ad", code)
+    finally:
+        signal.signal(signal.SIGHUP, before)
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,12 @@ def test_errors_keep_their_kind_and_leave_the_runner_usable(client, source):
             remote.load([NpyRows(source.path.with_name("absent.npy"), source.shape)], as_given)
 
 
+def test_a_worker_with_another_version_is_refused(client, source, monkeypatch):
+    monkeypatch.setattr(workers, "__version__", "0.0.1")
+    with open_runner(scheduler=client) as remote, pytest.raises(WsvdError, match=r"0\.0\.1, and has version"):
+        remote.load([source], as_given)
+
+
 def test_a_worker_killed_during_a_sweep_costs_only_time(own_client, source, tmp_path, caplog):
     with open_runner(scheduler=own_client) as remote:
         blocks = remote.load([source], as_given)

@@ -15,7 +15,7 @@ class Point:
     rank: int = 2
 
 
-def scripted(*proposals, max_iter=10):
+def scripted(*proposals, max_iter=10, min_iter=0):
     """The last point, the trace, and the retries that each proposal was asked for with."""
     waiting, asked = iter(proposals), []
 
@@ -23,13 +23,18 @@ def scripted(*proposals, max_iter=10):
         asked.append(retries)
         return next(waiting)
 
-    return *iterate(Point(0), advance, max_iter=max_iter, tol=0.1), asked
+    return *iterate(Point(0), advance, max_iter=max_iter, tol=0.1, min_iter=min_iter), asked
 
 
 def test_it_stops_after_two_calm_iterations_running():
     point, trace, _ = scripted(Point(1, 0.01), Point(2), Point(3, 0.01), Point(4, 0.01), Point(5))
     assert (point.objective, trace.objective, trace.sigma2) == (4, [1, 2, 3, 4], [0.5] * 4)
     assert trace.converged
+
+
+def test_calm_does_not_end_it_before_the_least_number_of_iterations():
+    _, trace, _ = scripted(*(Point(height, 0) for height in range(9)), min_iter=5)
+    assert (len(trace.objective), trace.converged) == (5, True)
 
 
 def test_a_fall_or_a_nan_is_tried_again_with_more_caution():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from wsvd_cli.engine.source import MemorySource, RowSubset, block_spans, csr_parts
+from wsvd_cli.engine.source import RUN_ENTRIES, MemorySource, RowSubset, block_spans, csr_parts, row_runs
 
 MATRIX = np.random.default_rng(0).poisson(0.5, (50, 7))
 
@@ -21,6 +21,18 @@ def dense(rows):
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 def test_runs_of_rows_are_read(layout):
     assert_array_equal(dense(MemorySource(layout(MATRIX)).read(13, 31)), MATRIX[13:31])
+
+
+def test_dense_rows_keep_their_negative_and_missing_values():
+    rows = np.array([[0, -2, np.nan], [0, 0, 0], [3, 0, 0]])
+    assert_array_equal(dense(rows), rows)
+
+
+@pytest.mark.parametrize(("per_row", "width"), [(10, 30_000), (30_000, 10)])
+def test_runs_are_small_both_as_read_and_as_dense_results(per_row, width):
+    runs = row_runs([SimpleNamespace(shape=(1000, 30_000), stored=1000 * per_row)], width)
+    assert [row for run in runs for row in range(run.start, run.stop)] == list(range(1000))
+    assert RUN_ENTRIES / 2 < 30_000 * max(run.stop - run.start for run in runs) <= RUN_ENTRIES
 
 
 def test_sparse_rows_are_not_copied():

@@ -77,6 +77,19 @@ def test_blocks_spill_when_a_later_need_takes_their_room_and_go_when_dropped(tmp
     assert not scratch_files(tmp_path)
 
 
+def test_memory_that_was_not_declared_narrows_the_next_sweep_and_cuts_no_map_short(tmp_path):
+    def thread(*_):
+        return None, {"threads": [threading.current_thread()]}
+
+    with ThreadRunner(2, scratch=tmp_path) as runner:
+        blocks, under_way = runner.load([SOURCE], as_given), runner.map(abs, range(50))
+        assert next(under_way) == 0
+        assert threading.main_thread() not in runner.sweep(blocks, thread)[1]["threads"]
+        runner.memory = 1
+        assert set(runner.sweep(blocks, thread)[1]["threads"]) == {threading.main_thread()}
+        assert list(under_way) == list(range(1, 50))
+
+
 def test_an_impossible_budget_is_refused_with_one_that_serves():
     with ThreadRunner(4, 10**8) as runner, pytest.raises(BudgetError, match="may use 100MB") as refusal:
         runner.require(2 * 10**9, 10**8)
