@@ -53,6 +53,7 @@ def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
 def _kind(value: Any) -> Hashable:
     """What settles a value's numba type. `numba.typeof` is too slow to run at every call."""
     if isinstance(value, np.ndarray):
-        return value.dtype, value.ndim, value.flags.num
+        flags = value.flags
+        return value.dtype, value.ndim, flags.c_contiguous, flags.f_contiguous, flags.writeable
     items = tuple(map(_kind, value)) if isinstance(value, tuple) else ()
     return cast(Hashable, type(value)), items

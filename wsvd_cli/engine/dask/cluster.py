@@ -21,7 +21,6 @@ from typing import Any, cast
 import cloudpickle
 import numpy as np
 from distributed import Client
-from distributed.utils import silence_logging_cmgr
 
 from wsvd_cli.engine.dask.shard import Message
 from wsvd_cli.engine.dask.workers import WorkerLost, WorkerPool
@@ -41,7 +40,9 @@ def open_cluster(scheduler: str | Client, local: ThreadRunner) -> Iterator[Clust
     """A runner on the cluster at an address, or on that of a Client, which is left open."""
     with ExitStack() as stack:
         if isinstance(scheduler, str):
-            stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # we word its failures ourselves
+            for handler in logging.getLogger("distributed").handlers:  # we word its failures ourselves
+                stack.callback(handler.setLevel, handler.level)
+                handler.setLevel(logging.CRITICAL)
             scheduler = stack.enter_context(_connect(scheduler))
         pool = WorkerPool(cast(Client, scheduler))
         stack.callback(pool.close)
