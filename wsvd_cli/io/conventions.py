@@ -25,13 +25,13 @@ class Kind(NamedTuple):
     flags: tuple[str, ...] = ()  # squeezed headings of columns that hold one of FLAGGED
 
 
-COSMX_PROBE = r"(NegPrb|Negative|SystemControl|FalseCode)[ _.-]?\d+\0"
+COSMX_PROBE = r"(?i:Neg.?Prb|Negative|System.?Control|False.?Code)[ _.-]?\d+\0"
 CONTROLS = {
     "summary rows": Kind(
-        starts=r"(X?__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)\0"  # HTSeq
+        starts=r"(?i:(X?__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)\0"  # HTSeq
         r"|N_(unmapped|multimapping|noFeature|ambiguous)\0"  # STAR
         r"|Unassigned_[A-Z][A-Za-z_]+\0"  # featureCounts
-        r"|(unmapped|no_match|bad_struct|total_reads)\0"  # CITE-seq-Count
+        r"|(unmapped|no_match|bad_struct|total_reads)\0)"  # CITE-seq-Count
     ),
     "spike-ins": Kind(
         starts=r"(g|ERCC_+)?(?i:ercc)[_.-]?00\d{3}(?!\d)|SIRV\d|RNA_SPIKE_|Biognosys\|",
@@ -39,8 +39,8 @@ CONTROLS = {
     ),
     "control probes": Kind(
         starts=rf"{COSMX_PROBE}|(?i:blank)[ _.-]?\d+\0"  # and MERSCOPE
-        r"|NegControl(Probe|Codeword)|(Unassigned|Deprecated)Codeword|Intergenic_Region_|antisense_[A-Z]"
-        r"|DEPRECATED_ENS|NegProbe|(NEG_[A-H]|POS_[A-F])[\0(]",  # Xenium, Visium, GeoMx and nCounter
+        r"|(?i:Neg.?Control.?(Probe|Codeword)|(Unassigned|Deprecated).?Codeword)|Intergenic_Region_"
+        r"|antisense_[A-Z]|DEPRECATED_ENS|NegProbe|(NEG_[A-H]|POS_[A-F])[\0(]",  # Xenium and others
         types=(
             *("negativecontrolprobe", "negativecontrolcodeword", "blankcodeword", "unassignedcodeword"),
             *("deprecatedcodeword", "genomiccontrol", "negativeprobe", "blank"),
@@ -60,7 +60,7 @@ MODALITIES = {  # where there are no genes, the first that is present is fitted
     "peaks": Kind(types=("peaks", "peak", "atac")),
     "antibodies": Kind(
         starts=r"(ADT|CITE)[_.:-][A-Za-z]",
-        ends=r"[|_. -](pAbO|\(Ab\)|(?<=_)(?i:ab)|ADT|adt|(?i:TotalSeq)[_.-]?[A-D]?)",
+        ends=r"[|_. -]((?i:p.?Ab.?O)|\(Ab\)|(?<=_)(?i:ab)|ADT|adt|(?i:TotalSeq)[_.-]?[A-D]?)",
         types=("antibodycapture", "proteinexpression", "adt", "antibody", "ab", "abseq"),
     ),
     "sample tags": Kind(
@@ -108,15 +108,15 @@ GENE_HEADING = (
     rf"(ids?|(short)?names?|symbols?)?|(metabolite|compound|lipid)s?(ids?|names?)?|{PROTEIN_HEADING}"
 )
 OTHER_HEADING = r"unnamed0|index|accession|(row|label)s?|(row|probe|snp|rs)?(id|name)s?"
-NAMING_HEADINGS = (  # these name the rows wherever they stand
+NAMING_HEADINGS = (  # these name the rows wherever they stand, unless they repeat
     *("precursorid", "egprecursorid", "pepstrippedsequence"),
-    *("pgproteingroups", "pgproteinaccessions"),
+    *("pgproteingroups", "pgproteinaccessions", "proteingroup"),
 )
 
 # Headings of annotations that may hold numbers. Text needs no heading to be known.
 
 CELL_ANNOTATION = (
-    r"cell(id|index|type|label)|barcode|fov(id)?|(sample|batch|plate|well|donor|patient|slide|run)id|batch"
+    r"cell(id|index|type|label)?|barcode|fov(id)?|(sample|batch|plate|well|donor|patient|slide|run)id|batch"
     r"|(seurat|assigned|graph)?clusters?(id|label)?|(leiden|louvain|rnasnnres).*|origident|celltypes?"
     r"|(umap|tsne)\d|[xy](centroid|coord|coordinate|pos|position|location|um|px)|intissue|pseudotime"
     r"|(center|centre|centroid|coord|pos|spatial|global)[xyz]((global|local)(px|mm))?|(array|image)(row|col)"
@@ -130,7 +130,8 @@ GENE_ANNOTATION = (
     r"|gc(content|percent)|percentage?gc(content)?|(entrez|ncbi)(gene)?(id)?|gene(id|name|symbol|(bio)?type)s?"
     r"|symbol|description|transcriptids?|basemean|log2?(fc|foldchange)|lfcse|[pq]value|padj|adjpval"
     r"|reverse|(potential)?contaminant|onlyidentifiedbysite|ibaq(peptides)?|molweightkda"  # MaxQuant
-    r"|genes|protein(ids|names|group)|firstproteindescription|proteotypic|precursorcharge|n(proteotypic)?sequences"  # DIA-NN
+    r"|genes|protein(ids|names|group)|firstproteindescription"
+    r"|proteotypic|precursorcharge|n(proteotypic)?sequences"  # DIA-NN
     r"|numberpsm|maxpepprob|referenceintensity|indistinguishableproteins"  # FragPipe
     r"|(total|unique|razor)(intensity|peptides|spectralcount)|(protein|toppeptide)probability"
     r"|pg(genes|protein[a-z]+|molecularweight|[pq]value|cscore|coverage)"  # Spectronaut
@@ -169,7 +170,7 @@ QUANTITIES = (  # the first that names some columns is read; its group is the sa
     r"Abundances_+\(?Normalized\)?:?_+(F\d.+)",  # Proteome Discoverer
     r"Abundance:?_+(F\d.+)",
 )
-RUN_FILE = r"(?i)(?:.*[/\\])?(.+)\.(?:raw|d|dia|mzml|wiff|bam)"  # as DIA-NN and featureCounts name samples
+RUN_FILE = r"(?i)(?:.*[/\\])?(.+)\.(?:raw|d|dia|mzml|wiff)"  # as DIA-NN names samples
 RIVAL_QUANTITIES = (  # a table with two of these for each sample, and none of the above, needs --columns
     r"(?i)(?<![a-z])(count|tpm|fpkm|rpkm|cpm|quantity|qvalue|ibaq)s?(?![a-z])"
 )

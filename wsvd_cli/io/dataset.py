@@ -140,7 +140,7 @@ class Dataset(ABC):
             f"\0{COSMX_PROBE}", "\0".join([*self.labels("var"), ""])
         ):
             return None  # other tools count their cells from 0
-        real = self._text("obs", keys["cellid"]) != "0"
+        real = ~np.isin(self._text("obs", keys["cellid"]), ["0", "0.0"])
         return None if real.all() else real
 
     def left_out(self) -> str | None:

@@ -23,9 +23,11 @@ class DecimalMarks:
 
     @classmethod
     def of(cls, separator: str, lines: list[str], line_numbers: list[int]) -> DecimalMarks:
-        """The marks in some lines of numbers. A point is in doubt only between semicolons."""
+        """The marks in some lines. A point is in doubt between semicolons, or beside whole numbers."""
         first: dict[str, _Seen] = {}
-        certain = set() if separator == ";" else {"."}
+        start = f"{lines[0][:1000]} "[:1000]
+        has_whole = separator != "," and re.search(r"(?<![^\s|])[1-9]\d{0,2}[\s|]", start)
+        certain = set() if separator == ";" or has_whole else {"."}
         for mark in _NAMES if separator != "," else ():
             for number, line in zip(line_numbers, lines, strict=True):
                 if mark not in line:
@@ -37,7 +39,7 @@ class DecimalMarks:
                         break
                 if mark in certain:
                     break
-        return cls(first, frozenset(certain))
+        return cls(first, frozenset(certain & first.keys()))
 
     def joined(self, later: DecimalMarks) -> DecimalMarks:
         return DecimalMarks(later.first | self.first, self.certain | later.certain)

@@ -69,7 +69,10 @@ def split_head(name: str, head: list[Line]) -> Head:
         )
     header = _trimmed(records[at])
     header = header[1:] if header[:1] == ["#"] and separator == WHITESPACE else header
-    header = ["", *header] if _is_one_short(header, list(rows.values())) else header
+    if _is_one_short(header, list(rows.values())):
+        firsts, lasts = ([_trimmed(row)[end] for row in rows.values() if any(row)] for end in (0, -1))
+        names_are_last = len(records[at]) > len(header) and is_text(lasts) and not is_text(firsts)
+        header = [*header, ""] if names_are_last else ["", *header]
     if len(header) < 2:
         raise DataError(f"{name}, line {head[at].number}: the header names no columns. Add their names.")
     _check_header(name, head[at], header)

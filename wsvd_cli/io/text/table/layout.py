@@ -86,8 +86,9 @@ def _naming(head: Head) -> tuple[int, ...]:
     """The first column, unless it holds no names and another does."""
     outer = _outer(range(len(head.headings)))
     words = {squeezed(head.headings[at]): at for at in reversed(outer)}
-    if heading := next((heading for heading in conventions.NAMING_HEADINGS if heading in words), None):
-        return (words[heading],)
+    for heading in conventions.NAMING_HEADINGS:
+        if heading in words and _is_distinct(head.column(words[heading])):
+            return (words[heading],)
     corner, first = head.headings[0], head.column(0)
     in_field = words.get("cellid", -1), words.get("fov", -1)
     if min(in_field) == 0 and (in_field[0] or corner == "cell_ID") and not is_text(head.column(in_field[0])):
@@ -96,9 +97,15 @@ def _naming(head: Head) -> tuple[int, ...]:
     holds_names = _is_distinct(first) and (is_text(first) or is_named) and not counts_rows(first)
     if not holds_names and not is_heading(corner, _NAMES):
         for at in outer[1:]:
-            if is_heading(head.headings[at]) and is_text(head.column(at)) and _is_distinct(head.column(at)):
+            if _could_name(head.headings[at], head.column(at)):
                 return (at,)
     return (0,) if is_named or _has_row_names(head.name, corner, first) else ()
+
+
+def _could_name(heading: str, fields: list[str]) -> bool:
+    if not is_text(fields):
+        return is_annotation(heading) and is_heading(heading) and _is_distinct(fields)
+    return _is_distinct(fields) and (not heading or is_heading(heading) or leaning(fields) != 0)
 
 
 def _is_distinct(fields: list[str]) -> bool:

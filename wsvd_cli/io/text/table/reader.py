@@ -122,7 +122,11 @@ def _column_frame(layout: Layout, aside: AnnotationRows, decimal: str) -> Frame:
 
 def _has_proteins(dataset: ParsedDataset) -> bool:
     heads_proteins = dataset.cells_in == "columns" and is_heading(dataset.corner, conventions.PROTEIN_HEADING)
-    return heads_proteins or most_are(conventions.PROTEIN_LABEL, dataset.genes.names[:100].tolist())
+    return (
+        heads_proteins
+        or most_are(conventions.PROTEIN_LABEL, dataset.genes.names[:100].tolist())
+        or most_are(f"{conventions.RUN_FILE}$", dataset.cells.names[:100].tolist())
+    )
 
 
 def _dense_if_full(source: RowSource, memory: int) -> RowSource:

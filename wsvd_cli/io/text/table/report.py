@@ -50,8 +50,10 @@ def read_report(head: Head, roles: dict[str, int], body: Iterable[Line]) -> Pars
             fields[roles["protein"]],
             fields[roles["value"]],
         )
-        if entry == previous or (
-            roles["decoy"] >= 0 and fields[roles["decoy"]].lower() in conventions.FLAGGED
+        if (
+            entry == previous
+            or not sample
+            or (roles["decoy"] >= 0 and fields[roles["decoy"]].lower() in conventions.FLAGGED)
         ):
             continue
         if (value := read_number(text.replace(",", "."))) is None:
