@@ -18,7 +18,8 @@ environment = @test -x $(1)/bin/python$(VERSION) || { \
 
 demo: $(VENV)/.installed
 	mkdir -p results
-	$(BIN)/wsvd poisson-fit example_data/counts.h5ad --batch batch -o results/fitted.h5ad
+	$(BIN)/wsvd poisson-fit --samples example_data/study/samples.csv --obs example_data/study/cells.csv \
+		--batch sample --log-normalize -o results/fitted.h5ad
 	$(BIN)/wsvd report results/fitted.h5ad --color label -o results/report.html
 
 test: $(VENV)/.installed-dev
