@@ -24,7 +24,7 @@ def write_counts() -> None:
 
 def write_study() -> None:
     """Four samples in two formats, each with a batch effect and its own mix of types."""
-    data = simulate.counts(1000, 600, nonzeros=200, types=5, programmes=2, batches=4)
+    data = simulate.counts(1000, 600, nonzeros=300, types=5, programmes=0, batches=4)
     folder, rng = HERE / "study", np.random.default_rng(0)
     folder.mkdir(exist_ok=True)
     barcodes = sorted({"".join(rng.choice(list("ACGT"), 16)) + "-1" for _ in range(3000)})

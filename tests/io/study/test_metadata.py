@@ -104,6 +104,14 @@ def test_a_faulty_table_is_refused(tmp_path, text, message):
         join_metadata(dataset("abc"), save(tmp_path / "cells.csv", text))
 
 
+def test_text_among_numbers_is_pointed_out_unless_its_row_is_no_cell(tmp_path, caplog):
+    path = save(tmp_path / "cells.csv", "cell,age\nunits,years\na,1\nb,2\nc,#DIV/0!\n")
+    assert join_metadata(dataset("ab"), path).column("obs", "age").tolist() == [1, 2]
+    assert not caplog.text
+    join_metadata(dataset("abc"), path)
+    assert "because row 5 holds '#DIV/0!'" in caplog.text
+
+
 def test_runs_are_found_by_their_short_names(tmp_path):
     runs = dataset(["LFQ intensity A_1", "LFQ intensity B_1"], short_name=["A_1", "B_1"])
     joined = join_metadata(runs, save(tmp_path / "design.csv", "dose,run\n5,B_1\n0,A_1\n"))

@@ -42,6 +42,22 @@ def test_a_sheet_reads_the_same_however_it_was_saved(folder, text):
     assert sheet.columns["dose"].tolist() == [0.5, 2]
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        'a,a.h5ad,"1,000",0.5,"two\nlines"\nb,day 2/b.h5ad,"12,500",2,',
+        "a;a.h5ad;1.000;0,5;two lines\nb;day 2/b.h5ad;12.500;2;",
+        "a\ta.h5ad\t1\xa0000\t0,5\ttwo lines\nb\tday 2/b.h5ad\t12\xa0500\t2\t",
+        "a;a.h5ad;1000;0.500;two lines\nb;day 2/b.h5ad;12500;2.000;",
+    ],
+)
+def test_numbers_and_text_as_a_spreadsheet_shows_them(folder, rows):
+    header = rows[1].join(["sample", "path", "cells", "dose", "note"])
+    columns = read_sheet(save(folder / "samples.csv", f"{header}\n{rows}\n")).columns
+    assert (columns["cells"].tolist(), columns["dose"].tolist()) == ([1000, 12500], [0.5, 2])
+    assert columns["note"].text().tolist() == ["two lines", ""]
+
+
 def test_other_columns_keep_their_kind(folder):
     text = "path,sample,sorted,age,run,sex\na.h5ad,a,TRUE,NA,1.1,NA\nday 2/b.h5ad,b,FALSE,61,1.10,F\n"
     columns = read_sheet(save(folder / "samples.csv", text)).columns

@@ -67,12 +67,13 @@ def join_metadata(dataset: Dataset, path: Path) -> WithMetadata:
     )
     key, match = _best_match(records, cells)
     _check(path, dataset, records, key, match)
-    table = records.typed([key])
+    found = match.rows >= 0
+    table = records.take(match.rows[found].tolist()).typed([key])
     if not table:
         raise DataError(
             f"{path} holds cell names and nothing else. Give a table with a column for each fact."
         )
-    new = {name: take(column, match.rows) for name, column in table.items()}
+    new = {name: take(column, np.where(found, np.cumsum(found) - 1, -1)) for name, column in table.items()}
     old = {name: dataset.column("obs", name) for name in dataset.keys("obs") if name in new}
     added = overlay(
         old,
@@ -80,7 +81,6 @@ def join_metadata(dataset: Dataset, path: Path) -> WithMetadata:
         str(path),
         dataset.keys("obs"),
     )
-    found = match.rows >= 0
     log.info(f"Joined {len(table)} columns of {path} to {found.sum():,} cells, by {match.how}.")
     if not found.all():
         first = cells.names[found.argmin()]

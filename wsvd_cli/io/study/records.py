@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from itertools import zip_longest
+from dataclasses import dataclass, replace
+from itertools import compress, zip_longest
 from pathlib import Path
 from statistics import mode
 
@@ -11,10 +11,12 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.errors import DataError
+from wsvd_cli.events import log
 from wsvd_cli.io.dataset import Categories
 from wsvd_cli.io.failures import quoted
 from wsvd_cli.io.text.files import WHITESPACE, open_text, plain_name, split_fields
 from wsvd_cli.io.text.metadata import typed_columns
+from wsvd_cli.io.text.scanner import read_number
 from wsvd_cli.io.text.table.lines import Line, read_lines
 
 type Column = Array | Categories
@@ -22,32 +24,49 @@ type Column = Array | Categories
 _SEPARATORS = ("\t", ",", ";", "|", WHITESPACE)
 _HEAD_LINES = 100
 _MISSING = ("NA", "N/A", "#N/A", "<NA>", "NaN", "nan")
-_DECIMAL_COMMA = re.compile(r"(-?\d+(,\d+)?(?i:e[+-]?\d+)?)?")
+_BREAK = re.compile(r"\n(?=.)", re.DOTALL)  # within a field
+_SPACES = " \xa0\u202f'"
+_THOUSANDS = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}  # by the decimal mark
+_NUMBER = {
+    mark: re.compile(rf"([+-]?([1-9]\d{{0,2}}({grouping}\d{{3}})+|\d+)([{mark}]\d+)?(?i:e[+-]?\d+)?)?")
+    for mark, grouping in _THOUSANDS.items()
+}
 
 
 @dataclass(frozen=True)
 class Records:
     """The fields of each column, and the line that each row is on."""
 
+    name: str
     header: list[str]
     columns: list[list[str]]
     lines: list[int]
     separator: str
 
+    def take(self, rows: list[int]) -> Records:
+        columns = [[column[row] for row in rows] for column in self.columns]
+        return replace(self, columns=columns, lines=[self.lines[row] for row in rows])
+
     def typed(self, keys: Collection[int]) -> dict[str, Column]:
         """All columns but `keys` and R's row numbers, as numbers, booleans or categories."""
         places = [at for at, heading in enumerate(self.header) if at not in keys and (at or heading)]
-        fields = [self._plain(self.columns[at]) for at in places]
+        fields = [["" if field in _MISSING else field for field in self.columns[at]] for at in places]
+        fields = _with_plain_numbers(fields, self.separator)
         typed = typed_columns([self.header[at] for at in places], fields)
-        return {
-            name: _refined(column, text) for (name, column), text in zip(typed.items(), fields, strict=True)
-        }
+        for (name, column), text in zip(typed.items(), fields, strict=True):
+            if isinstance(column, Categories):
+                self._mention_stray_text(name, column)
+            typed[name] = _refined(column, text)
+        return typed
 
-    def _plain(self, fields: list[str]) -> list[str]:
-        fields = ["" if field in _MISSING else field for field in fields]
-        if self.separator == ";" and all(map(_DECIMAL_COMMA.fullmatch, fields)):
-            return [field.replace(",", ".") for field in fields]
-        return fields
+    def _mention_stray_text(self, name: str, column: Categories) -> None:
+        is_text = np.array([read_number(level) is None for level in column.levels])
+        if 0 < 2 * is_text.sum() < len(is_text):
+            row = int(np.append(is_text, False)[column.codes].argmax())
+            log.warning(
+                f"Column {name!r} of {self.name} is read as labels and not as numbers, "
+                f"because row {self.lines[row]:,} holds {quoted(column.levels[column.codes[row]])}."
+            )
 
 
 def read_records(path: Path, is_header: Callable[[list[str]], bool]) -> Records:
@@ -55,14 +74,13 @@ def read_records(path: Path, is_header: Callable[[list[str]], bool]) -> Records:
     if plain_name(path).endswith((".xlsx", ".xls", ".ods")):
         raise DataError(f'{path} is a workbook. Save the sheet as "CSV UTF-8".')
     with open_text(path) as stream:
-        lines = list(read_lines(str(path), stream))
+        lines = [Line(number, _BREAK.sub(" ", text)) for number, text in read_lines(str(path), stream)]
         if not lines:
             raise DataError(f"{path} is empty. Give a table with a header and rows.")
         at, separator = _find_header(lines[:_HEAD_LINES], is_header)
         header = _fields(lines[at], separator)
         header[0] = header[0].removeprefix("#").strip()
         rows = {line.number: _fields(line, separator) for line in lines[at + 1 :]}
-    # A remark fills one field. A row that is only a name has nothing to say either, unless it is wrong.
     rows = {number: row for number, row in rows.items() if len(row) > 1 or not row[0].startswith("#")}
     rows = {number: row for number, row in rows.items() if row != header and any(row)}
     if not rows:
@@ -76,7 +94,7 @@ def read_records(path: Path, is_header: Callable[[list[str]], bool]) -> Records:
                 "Name every column, and put quotation marks round text that holds the separator."
             )
     headed = [list(column) for column in zip_longest(header, *rows.values(), fillvalue="") if any(column)]
-    return Records([column.pop(0) for column in headed], headed, list(rows), separator)
+    return Records(str(path), [column.pop(0) for column in headed], headed, list(rows), separator)
 
 
 def _fields(line: Line, separator: str) -> list[str]:
@@ -122,6 +140,25 @@ def _is_one_short(header: Line, rows: list[Line], separator: str, quotes: bool =
     return all(len(split_fields(row.text, separator)) == width + 1 for row in rows) and any(
         len(_fields(row, separator)) > width for row in rows
     )
+
+
+def _with_plain_numbers(columns: list[list[str]], separator: str) -> list[list[str]]:
+    """With decimal points, and no thousands separators. One column that leaves no doubt settles the rest."""
+    if not any(re.search(_THOUSANDS["."], "".join(column)) for column in columns):
+        return columns
+    fitting = [
+        [mark for mark in ".," if all(map(_NUMBER[mark].fullmatch, set(column)))] for column in columns
+    ]
+    mark = (
+        "." if separator == "," or ["."] in fitting else "," if [","] in fitting or separator == ";" else ""
+    )
+    plain = {".": str.maketrans("", "", f",{_SPACES}"), ",": str.maketrans(",", ".", f".{_SPACES}")}
+    if [","] not in fitting and not any("," in "".join(column) for column in compress(columns, fitting)):
+        mark = "."  # no number has a comma
+    return [
+        [field.translate(plain[mark]) for field in column] if mark in marks else column
+        for column, marks in zip(columns, fitting, strict=True)
+    ]
 
 
 def _refined(column: Column, fields: list[str]) -> Column:

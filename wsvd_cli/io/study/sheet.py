@@ -96,7 +96,7 @@ def _file_names(paths: list[Path]) -> list[str]:
     """Each file's name or, where that does not tell it from others, that of the nearest folder that does."""
     choices = []
     for path in paths:
-        own = _ENDINGS.sub("", _SAME_FOR_ALL.sub("", os.path.abspath(path)))  # noqa: PTH100  (not resolved)
+        own = _ENDINGS.sub("", _SAME_FOR_ALL.sub("", Path(os.path.abspath(path)).as_posix()))  # noqa: PTH100
         choices.append([name for name in reversed(own.split("/")) if name] or [path.name])
     chosen = [names[0] for names in choices]
     for name in [name for name, count in Counter(chosen).items() if count > 1]:
