@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -209,3 +211,17 @@ def test_peaks(top, tmp_path, read):
     (files.cell_ranger_3(tmp_path) / "features.tsv.gz").unlink()
     save(tmp_path / "peaks.bed", top + lines(["chr1"] * 24, range(0, 2400, 100), range(50, 2400, 100)))
     assert read(tmp_path).genes[:2] == ["chr1:0-50", "chr1:100-150"]
+
+
+def test_a_matrix_in_order_of_cells_is_streamed_from_its_runs(tmp_path, opened, scratch, tiny_pieces):
+    counts = COUNTS * (np.arange(len(CELLS)) % 11 > 1)[:, None]  # some cells are empty, the last too
+    cells, genes = np.nonzero(counts[:, ::-1])
+    entries = lines(24 - genes, cells + 1, counts[cells, 23 - genes].astype(int), separator=" ")
+    save(files.cell_ranger_3(tmp_path) / "matrix.mtx.gz", f"{BANNER}24 45 {len(cells)}\n{entries}")
+    with opened(tmp_path, memory=0, threads=2) as dataset:
+        source = pickle.loads(pickle.dumps(dataset.matrix()))
+        assert not list(scratch.rglob("*.h5"))
+        assert source.stored == len(cells)
+        for start, stop in [(0, 45), (0, 2), (7, 30), (44, 45)]:
+            assert source.read(start, stop).has_canonical_format
+            assert_array_equal(source.read(start, stop).toarray(), counts[start:stop])

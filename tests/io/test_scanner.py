@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from wsvd_cli.io.text.scanner import BadLine, parse_numbers, read_number
+from wsvd_cli.io.text.scanner import BadLine, parse_counts, parse_numbers, read_number
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 
@@ -58,3 +58,17 @@ def test_long_numbers_round_as_python_rounds_them_even_at_ties():
         fields += [f"{whole}.5", f"{whole}.499", f"{whole}.501", f"{2 * whole + 1}", f"{2 * whole + 1}.00"]
     found = parse_numbers("\n".join(fields).encode(), 1, ",")
     assert found.ravel().tolist() == list(map(float, fields))
+
+
+@quick
+@given(
+    st.lists(st.lists(st.sampled_from(["", "0", "1", "07", "9", "16777217", "1.5", "9" * 30]), max_size=4))
+)
+def test_the_quick_way_with_counts_reads_only_what_is_plain(rows):
+    rows = [["2", "3", "16777216"], *rows]
+    found = parse_counts("".join(" ".join(row) + "\n" for row in rows).encode(), (9, 7))
+    allowed = [("1", "2", "07", "9"), ("1", "3", "07"), ("0", "1", "07", "9", "16777216")]
+    if all(len(row) == 3 and all(map(tuple.__contains__, allowed, row, strict=True)) for row in rows):
+        assert_array_equal(np.transpose(found), np.array(rows, float) - [1, 1, 0])
+    else:
+        assert found is None

@@ -2,9 +2,10 @@
 
 Entries wait in memory while they fit. Beyond that it is an external sort: each batch is sorted by cell and
 saved as a run, and then one range of cells at a time is gathered from all the runs into a scratch file.
+Entries that arrive cell by cell, as Cell Ranger writes them, need neither step: their runs are the matrix.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import pairwise
@@ -21,7 +22,7 @@ from wsvd_cli.io.dataset import Orientation
 from wsvd_cli.io.elements.encoding import write_csr
 from wsvd_cli.io.elements.rows import stored_sparse
 from wsvd_cli.io.elements.store import Store, open_for_writing
-from wsvd_cli.io.failures import writing
+from wsvd_cli.io.failures import reading, writing
 from wsvd_cli.io.workspace import Workspace
 
 RUN_ENTRIES = 2**22
@@ -73,6 +74,25 @@ class _Run:
         )
 
 
+@dataclass(frozen=True)
+class _RunRows:
+    """A matrix that is read from runs which follow one another and share no cell."""
+
+    name: str
+    runs: tuple[_Run, ...]
+    shape: tuple[int, int]
+    stored: int
+    dtype: np.dtype
+
+    on_disk = True
+
+    def read(self, start: int, stop: int) -> sparse.csr_array:
+        nothing = np.zeros(stop - start, np.int32), np.zeros(0, np.int32), np.zeros(0, self.dtype)
+        with reading(self.name):
+            lengths, genes, values = zip(nothing, *_parts(self.runs, start, stop), strict=True)
+            return _csr(np.concatenate(values), np.concatenate(genes), sum(lengths), self.shape[1])
+
+
 class Assembler:
     """Takes entries, and gives a matrix: in memory if it fits there, or else in a scratch file."""
 
@@ -90,7 +110,7 @@ class Assembler:
         self._waiting_entries += len(entries.values)
         self._dtype = np.result_type(self._dtype, entries.values.dtype)
         if self._waiting_entries >= RUN_ENTRIES and not self._fits():
-            self._save_runs()
+            self._save_runs(at_least=RUN_ENTRIES)
 
     def add_run(self, rows: sparse.csr_array, first: int = 0) -> None:
         """Entries that are sorted already, from the cell `first` on. They go straight to disk."""
@@ -105,18 +125,22 @@ class Assembler:
     def finish(self, shape: tuple[int, int]) -> RowSource:
         workspace = self._workspace
         if self._fits():
-            return MemorySource(_compress(self._waiting, 0, shape, workspace.threads))
-        self._save_runs()
-        folder = self._scratch()
+            return MemorySource(_compress(_joined(self._waiting), 0, shape, workspace.threads))
+        self._save_runs(at_least=1)
+        folder, stored = self._scratch(), int(self._cell_entries.sum())
+        name = f"the scratch copy of {self._name} in {folder}"
+        in_order = all(run.last < following.first for run, following in pairwise(self._runs))
+        if in_order and stored * (4 + self._dtype.itemsize) > workspace.memory:
+            return _RunRows(name, tuple(self._runs), shape, stored, self._dtype)
         # A row costs an offset in every run that reaches it, however few entries it has.
         reach = sum(run.last + 1 - run.first for run in self._runs) // shape[0]
         spans = even_spans(np.cumsum(self._cell_entries + reach), shape[0])
         blocks = threaded(lambda span: self._merged(*span, shape[1]), spans, sorting_threads(workspace))
         with self._writing(), open_for_writing(folder / "matrix.h5") as file:
-            write_csr(file, "X", blocks, shape[1], self._dtype, int(self._cell_entries.sum()))
+            write_csr(file, "X", blocks, shape[1], self._dtype, stored)
         for run in self._runs:
             run.path.unlink()
-        store = Store(folder / "matrix.h5", f"the scratch copy of {self._name} in {folder}")
+        store = Store(folder / "matrix.h5", name)
         workspace.cleanup.callback(store.close)
         return stored_sparse(store, "X", shape).within(workspace.memory, workspace.threads)
 
@@ -132,34 +156,31 @@ class Assembler:
         self._folder = self._folder or self._workspace.new_folder()
         return self._folder
 
-    def _save_runs(self) -> None:
-        while self._waiting:
+    def _save_runs(self, at_least: int) -> None:
+        while self._waiting_entries >= at_least:
             batch, size = [], 0
             while self._waiting and size < RUN_ENTRIES:
                 batch.append(self._waiting.pop(0))
                 size += len(batch[-1].values)
-            if size:
-                entries = _joined(batch)
-                first, last = int(entries.cells.min()), int(entries.cells.max())
-                self.add_run(
-                    _compress([entries], first, (last + 1 - first, int(entries.genes.max()) + 1)), first
-                )
-        self._waiting_entries = 0
+            entries = _joined(batch)
+            if size >= RUN_ENTRIES and _is_sorted(entries.cells):  # its last cell may go on in the next run
+                size = int(np.searchsorted(entries.cells, entries.cells[-1])) or size
+                self._waiting.insert(0, Entries(*(part[size:].copy() for part in entries)))
+                entries = Entries(*(part[:size] for part in entries))
+            self._waiting_entries -= size
+            first, last = int(entries.cells.min()), int(entries.cells.max())
+            shape = last + 1 - first, int(entries.genes.max()) + 1
+            self.add_run(_compress(entries, first, shape, self._workspace.threads), first)
 
     def _merged(self, start: int, stop: int, width: int) -> sparse.csr_array:
         """The runs' rows for these cells, stacked, then dealt out so that each cell's lie together."""
-        parts = [run.rows(start, stop) for run in self._runs if start <= run.last and run.first < stop]
+        parts = _parts(self._runs, start, stop)
         if not parts:
             return sparse.csr_array((stop - start, width), dtype=self._dtype)
         n_runs = len(parts)
         lengths, genes, values = map(np.concatenate, zip(*parts, strict=True))
         del parts
-        offsets = np.cumulative_sum(
-            lengths, dtype=sparse.get_index_dtype(maxval=len(genes)), include_initial=True
-        )
-        stacked = sparse.csr_array(
-            (values.astype(self._dtype, copy=False), genes, offsets), (len(lengths), width)
-        )
+        stacked = _csr(values.astype(self._dtype, copy=False), genes, lengths, width)
         dealt = stacked[np.arange(len(lengths)).reshape(n_runs, -1).T.ravel()]
         return canonical(
             sparse.csr_array(
@@ -194,8 +215,26 @@ def _joined(batch: list[Entries]) -> Entries:
     return Entries(*(np.concatenate(columns.pop(0)) for _ in Entries._fields))
 
 
-def _compress(batch: list[Entries], first: int, shape: tuple[int, int], threads: int = 1) -> sparse.csr_array:
-    cells, genes, values = _joined(batch)
+def _parts(runs: Sequence[_Run], start: int, stop: int) -> list[tuple[Array, Array, Array]]:
+    return [run.rows(start, stop) for run in runs if start <= run.last and run.first < stop]
+
+
+def _csr(values: Array, genes: Array, lengths: Array, width: int) -> sparse.csr_array:
+    offsets = np.cumulative_sum(
+        lengths, dtype=sparse.get_index_dtype(maxval=len(genes)), include_initial=True
+    )
+    return sparse.csr_array((values, genes, offsets), (len(lengths), width))
+
+
+def _is_sorted(cells: Array) -> bool:
+    return bool((cells[1:] >= cells[:-1]).all())
+
+
+def _compress(entries: Entries, first: int, shape: tuple[int, int], threads: int) -> sparse.csr_array:
+    cells, genes, values = entries
+    if _is_sorted(cells):
+        starts = np.searchsorted(cells, np.arange(first, first + shape[0] + 1, dtype=cells.dtype))
+        return canonical(_csr(values, genes, np.diff(starts), shape[1]), threads)
     cells -= first
     listed = sparse.coo_array((values, (cells, genes)), shape=shape)
     listed.has_canonical_format = True  # spares scipy's own sort, on one thread

@@ -18,6 +18,7 @@ from wsvd_cli.engine.source import Array
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "filtered", "n. def.", "#num!"})
 
 _EXACT = 2**53
+_EXACT_COUNT = 2**24
 _TOO_LONG = 9 * 10**18
 _POWERS = np.array([float(10**exponent) for exponent in range(23)])  # all that a float64 holds exactly
 _TAB, _NEWLINE, _RETURN, _SPACE, _QUOTE, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _E = b'\t\n\r "+-.09e'
@@ -61,6 +62,16 @@ def parse_numbers(text: bytes, width: int, separator: str) -> Array:
         raise BadLine(text.count(b"\n", 0, stopped))
     values[hard_at[:n_hard]] = hard
     return values[:filled].reshape(-1, width)
+
+
+def parse_counts(text: bytes, shape: tuple[int, int]) -> tuple[Array, Array, Array] | None:
+    """Rows and columns, from 0, and float32 values, if every line is three whole numbers that fit those."""
+    if not text.endswith(b"\n"):
+        return None
+    most = len(text) // len(b"1 1 1\n") + 1
+    rows, columns, values = np.empty(most, np.int32), np.empty(most, np.int32), np.empty(most, np.float32)
+    filled = _scan_counts(np.frombuffer(text, np.uint8), shape[0], shape[1], rows, columns, values)
+    return (rows[:filled].copy(), columns[:filled].copy(), values[:filled].copy()) if filled >= 0 else None
 
 
 def line_of_row(text: bytes, row: int) -> int:
@@ -116,6 +127,26 @@ def _scan(
             column = 0
         at += 1
     return filled, n_hard, hard_bytes, at
+
+
+@kernel
+def _scan_counts(text: Array, n_rows: int, n_columns: int, rows: Array, columns: Array, values: Array) -> int:
+    """The number of lines read, or -1 at the first that is not plain."""
+    at = filled = 0
+    while at < len(text):
+        row, at = _digits(text, at, 0)
+        if _byte(text, at) != _SPACE or not 1 <= row <= n_rows:
+            return -1
+        column, start = _digits(text, at + 1, 0)
+        if _byte(text, start) != _SPACE or not 1 <= column <= n_columns:
+            return -1
+        value, at = _digits(text, start + 1, 0)
+        if _byte(text, at) != _NEWLINE or at == start + 1 or value > _EXACT_COUNT:
+            return -1
+        place = np.uint64(filled)
+        rows[place], columns[place], values[place] = row - 1, column - 1, value
+        at, filled = at + 1, filled + 1
+    return filled
 
 
 @helper

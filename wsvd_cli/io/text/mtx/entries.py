@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from wsvd_cli.io.assembly import compact
 from wsvd_cli.io.checks import MAX_CELLS
 from wsvd_cli.io.failures import quoted
 from wsvd_cli.io.text.files import WHITESPACE, File
-from wsvd_cli.io.text.scanner import BadLine, line_of_row, parse_numbers
+from wsvd_cli.io.text.scanner import BadLine, line_of_row, parse_counts, parse_numbers
 
 CHUNK_BYTES = 2**20
 _LINE_CONTENT = {1: "one value", 2: "a row and a column", 3: "a row, a column and a value"}
@@ -74,8 +74,15 @@ def _sizes(file: File, line: str, number: int, count: int) -> list[int]:
 
 def read_entries(header: Header, stream: IO[bytes], threads: int) -> Iterator[tuple[Array, Array, Array]]:
     """Rows and columns, from 0, and values, a chunk at a time."""
-    seen = 0
-    for places, values in threaded(partial(_parse_chunk, header), _chunks(stream, header.lines + 1), threads):
+    seen, line = 0, header.lines + 1
+    chunks = iter(lambda: stream.read(CHUNK_BYTES) + stream.readline(2**20), b"")
+    for parsed in threaded(partial(_parse_chunk, header), chunks, threads):
+        if isinstance(parsed, _Fault):
+            raise DataError(
+                f"{header.file}, line {line + parsed.row:,}: {parsed.what}. "
+                "The file is damaged or cut short: copy or export it again."
+            )
+        places, values, line = parsed.places, parsed.values, line + parsed.lines
         seen += len(values)
         if seen > header.entries:
             break
@@ -93,33 +100,35 @@ def read_entries(header: Header, stream: IO[bytes], threads: int) -> Iterator[tu
         )
 
 
-def _chunks(stream: IO[bytes], line: int) -> Iterator[tuple[int, bytes]]:
-    while text := stream.read(CHUNK_BYTES) + stream.readline(2**20):
-        yield line, text
-        line += int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+class _Chunk(NamedTuple):
+    places: list[Array]
+    values: Array
+    lines: int
 
 
-def _parse_chunk(header: Header, chunk: tuple[int, bytes]) -> tuple[list[Array], Array]:
-    first_line, text = chunk
+class _Fault(NamedTuple):
+    row: int  # within its chunk, whose own place is known only once those before it are read
+    what: str
 
-    def refusal(row: int, fault: str) -> DataError:
-        line = text.split(b"\n")[row].decode(errors="replace").strip()
-        return DataError(
-            f"{header.file}, line {first_line + row:,}: {quoted(line)} {fault}. "
-            "The file is damaged or cut short: copy or export it again."
-        )
 
+def _parse_chunk(header: Header, text: bytes) -> _Chunk | _Fault:
+    def fault(row: int, what: str) -> _Fault:
+        return _Fault(row, f"{quoted(text.split(b'\n')[row].decode(errors='replace').strip())} {what}")
+
+    if header.width == 3 and (counts := parse_counts(text, header.shape)):
+        return _Chunk([counts[0], counts[1]], counts[2], len(counts[2]))
     try:
         fields = parse_numbers(text, header.width, WHITESPACE)
     except BadLine as bad:
-        raise refusal(bad.row, f"is not {_LINE_CONTENT[header.width]}") from None
+        return fault(bad.row, f"is not {_LINE_CONTENT[header.width]}")
     places = []
     for axis, length in enumerate(header.shape if header.width > 1 else ()):
         with np.errstate(invalid="ignore"):
             place = fields[:, axis].astype(np.int32)
         wrong = (place != fields[:, axis]) | (place < 1) | (place > length)
         if wrong.any():
-            fault = f"has a {('row', 'column')[axis]} that is not one of 1 to {length:,}"
-            raise refusal(line_of_row(text, int(wrong.argmax())), fault)
+            what = f"has a {('row', 'column')[axis]} that is not one of 1 to {length:,}"
+            return fault(line_of_row(text, int(wrong.argmax())), what)
         places.append(place - 1)
-    return places, np.ones(len(fields), np.float32) if header.width == 2 else compact(fields[:, -1].copy())
+    values = np.ones(len(fields), np.float32) if header.width == 2 else compact(fields[:, -1].copy())
+    return _Chunk(places, values, int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n"))))
