@@ -29,6 +29,7 @@ class MatrixStats:
     gene_total: Array
     gene_cells: Array  # the number of cells in which the gene is positive
     sum_y_log_share: Array  # Σ_i y_ij log(y_ij / cell_total_i)
+    sum_pairs_share: Array  # Σ_i y_ij (y_ij − 1) / cell_total_i
     cell_entry: Array  # one entry of each cell, as if at random: its gene, or −1, and its value
     missing: Entry | None
     infinite: Entry | None
@@ -51,9 +52,15 @@ def measure_matrix(runner: Runner, source: RowSource, genes: Array | None = None
         for kind, (cell, gene, value) in zip(_ODDITIES, found, strict=True):
             if cell >= 0 and first[kind] is None:
                 first[kind] = Entry(start + int(cell), int(gene), float(value))
-    total, cells, entropy = np.ascontiguousarray(sums["genes"].T)
+    total, cells, entropy, pairs = np.ascontiguousarray(sums["genes"].T)
     return MatrixStats(
-        np.concatenate(sums["cell_total"]), total, cells, entropy, np.concatenate(sums["entry"]), **first
+        np.concatenate(sums["cell_total"]),
+        total,
+        cells,
+        entropy,
+        pairs,
+        np.concatenate(sums["entry"]),
+        **first,
     )
 
 
@@ -67,7 +74,7 @@ def _entries(rows: Rows) -> tuple[Array, Array, Array]:
 
 
 def _survey_block(parts: tuple[Array, Array, Array], _: None, counted: Array) -> tuple[None, Sums]:
-    cell_total, genes = np.zeros(len(parts[0]) - 1), np.zeros((len(counted), 3))
+    cell_total, genes = np.zeros(len(parts[0]) - 1), np.zeros((len(counted), 4))
     odd = np.full((len(_ODDITIES), 3), -1.0)
     entry = np.full((len(cell_total), 2), -1.0)
     _tally(*parts, counted, cell_total, genes, odd, entry)
@@ -92,7 +99,7 @@ def _tally(
             y = values[at]
             total += y if (y > 0) & (y < np.inf) & counted[np.uint32(columns[at])] else 0.0
             whole &= (y >= 0) & (y < np.inf) & (y == np.floor(y))
-        cell_total[cell], log_total = total, np.log(total)
+        cell_total[cell], log_total, per_total = total, np.log(total), 1 / max(total, 1e-300)
         shuffle = np.int64(min(16 * total, 2.0**30)) * 1640531527
         least = np.int64(0x100000000)
         for at in range(first, last):
@@ -105,6 +112,7 @@ def _tally(
                     least = place
                     entry[cell, 0], entry[cell, 1] = gene, y
                 genes[gene, 2] += y * ((_LOGS[int(y)] if whole and y < len(_LOGS) else np.log(y)) - log_total)
+                genes[gene, 3] += y * max(y - 1, 0.0) * per_total
             if not whole and not (y >= 0 and y < np.inf and y == np.floor(y)):
                 kind = 0 if y != y else 1 if abs(y) == np.inf else 2 if y < 0 else 3
                 if odd[kind, 0] < 0:

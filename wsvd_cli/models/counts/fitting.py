@@ -1,25 +1,29 @@
 """Fit the count model: choose what to fit, start, iterate, and put the result in standard form."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from wsvd_cli.engine.loop import Trace, iterate
+from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError
 from wsvd_cli.events import log, stage
 from wsvd_cli.models.counts.design import Coding
 from wsvd_cli.models.counts.likelihood.dispersion import Dispersion
 from wsvd_cli.models.counts.problem import Problem, cells_of, positions
-from wsvd_cli.models.counts.selection import DEFAULT_GENES, Selection, select
+from wsvd_cli.models.counts.selection import Selection, select
 from wsvd_cli.models.counts.solver.iteration import Point, Solver
 from wsvd_cli.models.counts.solver.prior import Prior, Ridge, Variational
 from wsvd_cli.models.counts.solver.start import spectral_start
 from wsvd_cli.models.counts.state import State
 from wsvd_cli.models.counts.summary import summarise
+from wsvd_cli.models.genes import DEFAULT_GENES, overdispersed_genes, variable_genes
 from wsvd_cli.models.interface import Data
 from wsvd_cli.models.result import MAX_AUTO_RANK, Fit
+from wsvd_cli.models.stats import MatrixStats
 
 MAX_RANK = 200
 _TOLERANCE = {Variational: 0.01, Ridge: 0.005}
@@ -46,8 +50,8 @@ def fit(runner: Runner, data: Data, options: Options) -> Fit[State]:
     if design.size_factors is not None:  # a free intercept would undo them
         options = replace(options, cell_intercept=False)
     with stage("choosing genes"):
-        n_genes = None if options.genes == "all" else options.genes or DEFAULT_GENES
-        chosen = select(runner, source, data.stats, data.eligible, n_genes, options.min_counts, data.samples)
+        genes = partial(_choose_genes, options)
+        chosen = select(runner, source, data.stats, data.eligible, genes, options.min_counts, data.samples)
         coding = Coding.of(design, chosen.cell_total, chosen.cells)
         _check_size(runner, chosen, coding, options.rank)
         inputs = coding.inputs(design, chosen.cell_total).rows(chosen.cells)
@@ -59,6 +63,15 @@ def fit(runner: Runner, data: Data, options: Options) -> Fit[State]:
             options = replace(options, rank=_climb(problem, replace(options, penalty=None))[1].rank)
         solver, point, trace = _climb(problem, options)
         return summarise(solver, point, trace, chosen, design, coding)
+
+
+def _choose_genes(options: Options, stats: MatrixStats) -> Array:
+    """A fixed penalty spends components on rare markers, so it goes by deviance, as GLM-PCA does."""
+    if options.genes == "all":
+        return variable_genes(stats, None)
+    if options.penalty is not None:
+        return variable_genes(stats, options.genes or DEFAULT_GENES)
+    return overdispersed_genes(stats, options.genes)
 
 
 def _check_size(runner: Runner, chosen: Selection, coding: Coding, rank: int | None) -> None:

@@ -1,5 +1,6 @@
 """Which cells and genes to fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,7 @@ from wsvd_cli.events import log
 from wsvd_cli.models.counts.likelihood.dispersion import MAX_COUNT
 from wsvd_cli.models.counts.problem import cells_of
 from wsvd_cli.models.design import Batches
-from wsvd_cli.models.genes import variable_genes
 from wsvd_cli.models.stats import MatrixStats, measure_matrix
-
-DEFAULT_GENES = 5000
 
 
 @dataclass(frozen=True)
@@ -33,11 +31,11 @@ def select(
     source: RowSource,
     whole: MatrixStats,
     eligible: Array | None,
-    n_genes: int | None,
+    choose_genes: Callable[[MatrixStats], Array],
     min_counts: float | None,
     samples: Batches | None = None,
 ) -> Selection:
-    """Leave out empty cells and droplets, then choose `n_genes` genes, or with None all that were seen."""
+    """Leave out empty cells and droplets, then mark the genes to fit with `choose_genes`."""
     whole = whole if eligible is None or eligible.all() else measure_matrix(runner, source, eligible)
     if whole.gene_total.max(initial=0) > MAX_COUNT:
         raise DataError(f"A gene has over {MAX_COUNT:.0e} counts, which no assay gives. Check the matrix.")
@@ -45,7 +43,7 @@ def select(
     kept = whole
     if whole.cell_total[~cells].any() and cells.any():
         kept = measure_matrix(runner, cells_of(source, cells), eligible)
-    genes = variable_genes(kept, n_genes)
+    genes = choose_genes(kept)
     if cells.sum() < 3 or genes.sum() < 2:
         raise DataError(
             f"There are counts for {cells.sum():,} cells and {genes.sum():,} genes. "
