@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PEERS ?= .venv-peers
 DATA ?= ../shared/data
 RSCRIPT ?= Rscript
-BENCHMARKS := $(addprefix benchmark-,speed wide quality gaussian reading scale libraries)
+BENCHMARKS := $(addprefix benchmark-,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
 # $(call environment,FOLDER): make it, unless it is there with the right Python.
 environment = @test -x $(1)/bin/python$(VERSION) || { \

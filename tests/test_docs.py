@@ -63,4 +63,7 @@ def test_the_architecture_page_matches_the_package():
     folders = {f"{path.parent.relative_to(package).as_posix()}/" for path in package.glob("*/**/__init__.py")}
     modules = {path.name for path in package.glob("[!_]*.py")}
     assert set(re.findall(r"^\| `([\w/]+(?:/|\.py))` \|", page, re.MULTILINE)) == folders | modules
-    assert [name for name in re.findall(r"`(\w+/[a-z_]+\.py)`", page) if not (package / name).exists()] == []
+    named = re.findall(r"`((?:\w+/)+\w+\.py)", page)
+    for folder, files in re.findall(r"^\| `([\w/]+/)` \|.*\| (.*) \|$", page, re.MULTILINE):
+        named += [folder + name for name in re.findall(r"`(\w+\.py)`", files)]
+    assert [name for name in named if not (package / name).exists() and not (ROOT / name).exists()] == []
