@@ -39,7 +39,12 @@ class Spectrum:
             basis: Array = np.eye(size, dtype=dtype)
         else:
             basis = np.linalg.qr(np.random.default_rng(seed).normal(size=(size, width))).Q.astype(dtype)
-        images = operator(basis).astype(dtype, copy=False)
+        return cls.within(operator, basis, width)
+
+    @classmethod
+    def within(cls, operator: Operator, basis: Array, width: int) -> Self:
+        """From the directions of an orthonormal `basis`."""
+        images = operator(basis).astype(basis.dtype, copy=False)
         return cls(operator, width, basis, images, (basis.T @ images).astype(np.float64))
 
     @property

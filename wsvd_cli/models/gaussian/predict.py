@@ -129,9 +129,7 @@ class _Uncertainty:
         second = (asked.second_moments(np.float64) * twice)[:, : -rank - 1]
         covariance = None if asked.covariance is None else asked.covariance * twice
         sigma2 = np.where(fit.genes_used[wanted], asked.sigma2, np.nan)
-        if (
-            fit.state.n_observed is not None
-        ):  # from the estimate to its posterior mean, which few raise
+        if fit.state.n_observed is not None:  # from the estimate to its posterior mean, which few raise
             count = fit.state.n_observed[wanted]
             sigma2 *= (count + 1) / np.maximum(count - 2, 1)
         return cls(fit, afresh, second, covariance, sigma2)

@@ -1,4 +1,4 @@
-"""The two passes of `plain.py`, on tiles small enough to stay in cache.
+"""The passes of `plain.py`, on tiles small enough to stay in cache.
 
 For a tile: one product gives the predictor η, a vector loop turns it into the score (y − m)/(1 + σ²m) and
 the weight −∂score/∂η, and products of those with the other side's parameters give gradient and curvature.
@@ -129,6 +129,44 @@ def gene_pass(
         gemm(True, design[top : top + TILE], score, 1, sums.gradient[across])
         if exact:
             gemm(True, basis[top : top + TILE], weight, 1, sums.curvature[across])
+
+
+@kernel
+def profile_pass(
+    tiles: Tiles,
+    band: int,
+    predictor: TiledPredictor,
+    pseudo: TiledPredictor,
+    out: Array,
+    information: Array,
+    work: Array,
+    other: Array,
+) -> None:
+    """Put log(1 + r/π) for one band of cells in `out`, and add their Fisher weights to `information`."""
+    n_across = len(predictor.genes)
+    for tile in range(band * n_across, (band + 1) * n_across):
+        _, across, eta, _ = _predict(predictor, tile, work)
+        _predict(pseudo, tile, other)
+        sigma2 = predictor.sigma2[across, 0]
+        for row in range(len(eta)):
+            fishers = zeros(work, LANES)
+            for left in range(0, TILE, LANES):
+                at = row * TILE + left
+                log_mean = max(min(load(work, at, LANES), _HIGHEST), _LOWEST)
+                mean = exp2(log_mean)
+                shrink = 1 / (load(sigma2, left, LANES) * mean + 1)
+                fishers += mean * shrink
+                store(work, at, exp2(max(min(log_mean - load(other, at, LANES), 60), -60)) * shrink)
+            information[row] += total(fishers)
+        for at in range(index(tiles.starts[BINS * tile]), index(tiles.starts[BINS * tile + BINS])):
+            place = tiles.places[at]
+            work[place] *= np.float32(1) + sigma2[place % TILE] * tiles.values[at]
+        for row in range(len(eta)):
+            for left in range(0, TILE, LANES):
+                ratio = load(work, row * TILE + left, LANES)
+                n, scale = octave(ratio + 1)
+                logarithm = (n + log2_1p(ratio * scale + (scale - 1))) * math.log(2)
+                store(out, (row * n_across + across) * TILE + left, logarithm)
 
 
 @helper

@@ -8,6 +8,7 @@ The kernels are tested against this file, and it runs in their place under NUMBA
 another likelihood, change the formulas here and in `dispersion.py`, and run with that setting.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -27,6 +28,11 @@ def score(y: Array, mean: Array, sigma2: Array) -> Array:
 def weight(y: Array, mean: Array, sigma2: Array) -> Array:
     """Minus the score's derivative in η. Its expectation is `fisher_weight`."""
     return mean * (1 + sigma2 * y) / (1 + sigma2 * mean) ** 2
+
+
+def posterior_rate(y: Array, mean: Array, sigma2: Array) -> Array:
+    """The expectation of the entry's own rate, which is Gamma about m before its count is seen."""
+    return mean * (1 + sigma2 * y) / (1 + sigma2 * mean)
 
 
 def mean_of(eta: Array) -> Array:
@@ -74,6 +80,15 @@ class PlainCounts:
             batch_weight=in_batch @ weights,
             group_weight=_members(group, n_groups) @ weights,
         )
+
+    def profiles(self, predictor: Predictor, pseudo: Predictor) -> Iterator[tuple[Array, Array]]:
+        """log(1 + rate / π) with log π from `pseudo`, and each cell's Σ Fisher weight, for runs of cells.
+
+        A run is valid until the next is asked for.
+        """
+        y, mean, sigma2 = self.matrix.toarray(), mean_of(predictor.eta()), predictor.genes.sigma2
+        profile = np.log1p(posterior_rate(y, mean, sigma2) / np.exp(pseudo.eta()))
+        yield profile, fisher_weight(mean, sigma2).sum(axis=1)
 
     @property
     def values(self) -> Array:

@@ -1,5 +1,6 @@
 """`PlainCounts`, method for method, on tiles in single precision: the way in to the kernels and back."""
 
+from collections.abc import Iterator
 from threading import Lock
 from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
@@ -14,6 +15,7 @@ from wsvd_cli.models.counts.likelihood.kernels import (
     TiledSums,
     cell_pass,
     gene_pass,
+    profile_pass,
 )
 from wsvd_cli.models.counts.likelihood.parameters import GeneDerivatives, Genes, Predictor
 from wsvd_cli.models.counts.likelihood.tiles import TILE, Tiles, sort_into_tiles
@@ -60,6 +62,14 @@ class TiledCounts(Tiles):
             batch_weight=found.batch_weight,
             group_weight=found.group_weight,
         )
+
+    def profiles(self, predictor: Predictor, pseudo: Predictor) -> Iterator[tuple[Array, Array]]:
+        both, out = (_tiled(predictor), _tiled(pseudo)), aligned(TILE, self.n_across * TILE)
+        work = aligned(WORKSPACE), aligned(WORKSPACE)
+        for band, top in enumerate(range(0, self.n_cells, TILE)):
+            information = np.zeros(min(TILE, self.n_cells - top), np.float32)
+            profile_pass(self, band, *both, out, information, *work)
+            yield out[: len(information), : self.n_genes], information
 
 
 class _Panels(NamedTuple):
