@@ -38,7 +38,8 @@ lint: $(VENV)/.installed-dev
 # One at a time, on an idle machine. `make benchmark-scale ARGS=dask` gives a script other arguments.
 benchmark-speed: ARGS = command classic passes startup --data $(DATA)
 benchmark-wide: ARGS = ranks shapes python formats compiling
-benchmark-quality: ARGS = purity denoising transfer batches stopping --data $(DATA)
+benchmark-quality: ARGS = embedding label-free seeds rare atlas peaks smoothness noise denoising transfer stopping --data $(DATA)
+benchmark-integration: ARGS = batches splits --data $(DATA)
 benchmark-gaussian: ARGS = simulation weighted missing real large --data $(DATA) --rscript $(RSCRIPT)
 benchmark-reading: ARGS = benchmarks/work/reading
 benchmark-scale: ARGS = sizes

@@ -1,73 +1,162 @@
-"""How good the count model's results are on labelled real data, beside other tools, as Markdown tables.
+"""How good the count model's results are, beside other tools, as Markdown tables.
 
-    python benchmarks/quality.py purity --data FOLDER
-    python benchmarks/quality.py denoising --data FOLDER    (needs magic-impute and halra)
-    python benchmarks/quality.py transfer --data FOLDER
-    python benchmarks/quality.py batches --data FOLDER      (needs harmonypy)
-    python benchmarks/quality.py stopping --data FOLDER
+    python benchmarks/quality.py TABLE... --data FOLDER [--sets NAME...] [--only wsvd|peers]
 
-FOLDER holds counts/NAME.h5ad, with raw counts and obs["label"]. Unlabelled cells, and genes seen in under
-3 cells, are dropped. Every tool runs with its defaults, and sees no labels. The scores are in scoring.py.
+    embedding    purity, or protein R², beside scanpy's standard recipe and the best of twelve settings
+    label-free   held-out deviance that pooling a cell's neighbours explains
+    seeds        the neighbours that two seeds share
+    rare         small types planted in real sets
+    atlas        a type that is 0.1% of 400,000 simulated cells
+    peaks        chromatin peaks, beside LSI
+    smoothness   a simulated continuum, which must not be torn
+    noise        simulated homogeneous types, which must not be split (needs igraph)
+    denoising    held-out deviance (needs magic-impute and halra); denoising-time gives the seconds
+    transfer     labelling new cells
+    stopping     what a longer run changes
+
+FOLDER holds counts/NAME.h5ad, with raw counts and obs["label"]. Every tool runs with its defaults, and sees
+no labels. The data is prepared in cases.py and scored in scoring.py. Peers' scores are kept in work/scores.
 """
 
-import argparse
 import sys
 import time
-import warnings
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Any
 
 import anndata
 import numpy as np
-import scanpy as sc
+import peers
 from anndata import AnnData
-from harness import header, row
-from scipy import sparse
+from cases import LABELLED, RARE_TYPES, load, smooth_square, with_rare_types
+from harness import WORK, atlas, header, row, wsvd
 from scoring import (
     NEIGHBOURS,
+    agreement,
+    clumping,
     deviance_explained,
     halves,
+    kept_together,
+    label_free,
     label_mean,
-    mixing,
-    neighbours,
+    pooled,
     purity,
     shared_neighbours,
-    standard_recipe,
+    smoothness,
 )
 from sklearn.neighbors import KNeighborsClassifier
+from tables import Embed, Request, figures, fitted, main, table_with_mean
 
 import wsvd_cli
+from wsvd_cli import simulate
 
-LABELLED = ["pbmc_facs", "pbmc3k", "worm_neuron", "kang_ifnb"]
-
-
-def load(folder: Path, name: str) -> AnnData:
-    adata = anndata.read_h5ad(folder / "counts" / f"{name}.h5ad")
-    adata = adata[adata.obs["label"].notna()]
-    counts = sparse.csr_matrix(adata.X, dtype=np.float32)
-    genes = counts.getnnz(axis=0) >= 3
-    return AnnData(counts[:, genes], adata.obs.copy(), adata.var[genes].copy())
+HOSTS = ["pbmc3k", "pbmc_facs", "baron_human_donors", "worm_neuron"]
+ATLAS_CELLS = 400_000
 
 
-def fitted(adata: AnnData, **options: Any) -> AnnData:
-    return wsvd_cli.poisson_fit(adata, copy=True, quiet=True, **options)
+def largest_total_ratio(fit: AnnData) -> float:
+    """The largest ratio of a fitted gene's fitted total to its observed total."""
+    genes = fit.varm["wsvd_loadings"].any(axis=1)
+    means = fit.obsm["wsvd_factors"] @ fit.varm["wsvd_loadings"][genes].T
+    means += (
+        fit.obs[["wsvd_intercept"]].to_numpy(np.float32)
+        + fit.var["wsvd_intercept"].to_numpy(np.float32)[genes]
+    )
+    return float(np.max(np.nansum(np.exp(means), axis=0) / fit.X.sum(axis=0).A1[genes]))
 
 
-def figures(*values: float, digits: int = 1) -> list[str]:
-    return [f"{value:.{digits}f}" for value in values]
+def embedding_table(request: Request) -> None:
+    def measure(name: str) -> list[Any]:
+        adata = load(request.data, name)
+
+        def ours() -> list[Any]:
+            fit = fitted(adata)
+            scores = fit.obsm["X_pca"]
+            return [agreement(scores, adata), str(scores.shape[1]), f"{largest_total_ratio(fit):.2f}"]
+
+        tuned = request.peer(
+            f"{name} tuned", lambda: {how: agreement(scores, adata) for how, scores in peers.tuned(adata)}, {}
+        )
+        best = max(tuned, key=tuned.get, default="")
+        standard = tuned.get("30 PCs of scaled logs", np.nan)
+        return [name, standard, tuned.get(best, np.nan), best, *request.ours(ours, [np.nan] * 3)]
+
+    names = ["Data", "Standard recipe", "Best tuned", "Its setting", "wsvd", "Components"]
+    table_with_mean([*names, "Largest fitted / observed total"], map(measure, request.chosen(LABELLED)))
 
 
-def purity_table(folder: Path) -> None:
-    header("Data", "scanpy's standard recipe", "wsvd", "Difference", "Components")
-    found = []
-    for name in LABELLED:
-        adata = load(folder, name)
-        embeddings = [method(adata).obsm["X_pca"] for method in (standard_recipe, fitted)]
-        theirs, ours = (purity(scores, adata.obs["label"]) for scores in embeddings)
-        found.append((theirs, ours, ours - theirs))
-        row(name, *figures(*found[-1]), embeddings[1].shape[1])
-    row("mean", *figures(*np.mean(found, axis=0)), "")
+def label_free_table(request: Request) -> None:
+    def measure(name: str) -> list[Any]:
+        train, test = halves(load(request.data, name))
+        found = request.beside(
+            f"{name} label-free", peers.standard, lambda embed: label_free(embed(train), train, test)
+        )
+        return [name, *found]
+
+    table_with_mean(["Data", "Standard recipe", "wsvd"], map(measure, request.chosen(LABELLED)), digits=2)
+
+
+def seeds_table(request: Request) -> None:
+    def measure(name: str) -> list[Any]:
+        adata = load(request.data, name)
+        return [name, shared_neighbours(*(fitted(adata, seed=seed).obsm["X_pca"] for seed in (0, 1)))]
+
+    table_with_mean(["Data", "Neighbours that two seeds share"], map(measure, request.chosen(LABELLED)))
+
+
+def rare_table(request: Request) -> None:
+    """Each planted type's share of its own neighbours: the standard recipe's / wsvd's."""
+    header("Host", *(f"{share:.1%}, {count} markers at {mean}" for share, count, mean in RARE_TYPES))
+    for name in request.chosen(HOSTS):
+        adata = with_rare_types(load(request.data, name))
+
+        def score(embed: Embed, adata: AnnData = adata) -> list[float]:
+            scores, rare = embed(adata), adata.obs["rare"].to_numpy()
+            return [kept_together(scores, rare == index) for index in range(len(RARE_TYPES))]
+
+        found = request.beside(f"{name} rare", peers.standard, score, [np.nan] * len(RARE_TYPES))
+        row(name, *(" / ".join(figures(*pair, digits=0)) for pair in zip(*found, strict=True)))
+
+
+def atlas_table(_: Request) -> None:
+    WORK.mkdir(exist_ok=True)
+    wsvd("poisson-fit", atlas(WORK, ATLAS_CELLS), output := WORK / "rare.h5ad")
+    fit = anndata.read_h5ad(output, backed="r")
+    rare = (fit.obs["label"] == "rare").to_numpy()
+    header("Cells", "Of the rare type", "Its share of its neighbours")
+    row(f"{fit.n_obs:,}", rare.sum(), *figures(kept_together(fit.obsm["X_pca"], rare)))
+    output.unlink()
+
+
+def peaks_table(request: Request) -> None:
+    adata = load(request.data, name := "atac_forebrain")
+    header("Data", "LSI", "wsvd")
+    row(name, *figures(*request.beside(name, peers.lsi, lambda embed: agreement(embed(adata), adata))))
+
+
+def smoothness_table(request: Request) -> None:
+    adata = smooth_square()
+    found = request.beside(
+        "smoothness",
+        peers.standard,
+        lambda embed: smoothness(embed(adata), adata.obsm["place"]),
+        [np.nan] * 2,
+    )
+    header("Embedding", "True distance between neighbours", "Embedded distance, 99th percentile / median")
+    for name, (distance, unevenness) in zip(("standard recipe", "wsvd"), found, strict=True):
+        row(name, *figures(distance, digits=4), *figures(unevenness))
+
+
+def noise_table(request: Request) -> None:
+    """The modularity within the commonest type, whose cells differ only by depth and by chance."""
+    header("Data", "Standard recipe", "A Gaussian cloud like it", "wsvd", "A Gaussian cloud like it")
+    for name, types in (("pure noise", 1), ("two types", 2)):
+        adata = simulate.counts(3000, 3000, types=types, programmes=0)
+
+        def score(embed: Embed, adata: AnnData = adata) -> list[float]:
+            return clumping(embed(adata)[adata.obs["label"] == "type1"])
+
+        theirs, ours = request.beside(name, peers.standard, score, [np.nan] * 2)
+        row(name, *figures(*theirs, *ours, digits=2))
 
 
 def by_wsvd(train: AnnData, **options: Any) -> np.ndarray:
@@ -76,6 +165,7 @@ def by_wsvd(train: AnnData, **options: Any) -> np.ndarray:
 
 def by_magic(train: AnnData) -> np.ndarray:
     import magic
+    import scanpy as sc
 
     roots = sc.pp.normalize_total(train, inplace=False)["X"].sqrt()
     with redirect_stdout(sys.stderr):  # its advice would break up the table
@@ -92,32 +182,43 @@ def by_alra(train: AnnData) -> np.ndarray:
 
 def by_pooling(train: AnnData) -> np.ndarray:
     """The summed counts of each cell and its 50 neighbours under the standard recipe."""
-    pools = np.column_stack([np.arange(train.n_obs), neighbours(standard_recipe(train).obsm["X_pca"], 50)])
-    members = sparse.csr_matrix(
-        (np.ones(pools.size, np.float32), pools.ravel(), np.arange(len(pools) + 1) * 51)
-    )
-    return members @ train.X.toarray()
+    return (pooled(peers.standard(train), train, 50) + train.X).toarray()
 
 
-def denoising_table(folder: Path) -> None:
+def denoising_table(request: Request) -> None:
     """Percent of held-out deviance. The other tools, but not wsvd, get their best blend with gene means."""
-    methods = {"wsvd": by_wsvd, "MAGIC": by_magic, "ALRA": by_alra, "Neighbour pooling": by_pooling}
-    header("Data", *methods, "wsvd, `--kind fitted`")
-    for name in ("pbmc3k", "pbmc_facs"):
-        train, test = halves(load(folder, name))
-        found = [deviance_explained(by(train), train, test, by is not by_wsvd) for by in methods.values()]
-        row(name, *figures(*found, deviance_explained(by_wsvd(train, kind="fitted"), train, test)))
-    print()
-    adata = load(folder, "kang_ifnb")
+    others = {"MAGIC": by_magic, "ALRA": by_alra, "Neighbour pooling": by_pooling}
+
+    def measure(name: str) -> list[float]:
+        train, test = halves(load(request.data, name))
+
+        def ours() -> list[float]:
+            fit = fitted(train)
+            return [deviance_explained(by_wsvd(fit, **how), train, test) for how in ({}, {"kind": "fitted"})]
+
+        def theirs() -> list[float]:
+            return [deviance_explained(by(train), train, test, blend=True) for by in others.values()]
+
+        return request.ours(ours, [np.nan] * 2) + request.peer(f"{name} denoising", theirs, [np.nan] * 3)
+
+    header("Data", "wsvd", "wsvd, `--kind fitted`", *others)
+    for name in request.chosen(["pbmc3k", "pbmc_facs"]):
+        row(name, *figures(*measure(name)))
+
+
+def denoising_time_table(request: Request) -> None:
+    adata = load(request.data, "kang_ifnb", most_cells=sys.maxsize)
     header("Denoising all of kang_ifnb, the fit included", "Seconds")
-    for name in ("wsvd", "MAGIC"):
+    for name, method in (("wsvd", by_wsvd), ("MAGIC", by_magic)):
         began = time.perf_counter()
-        methods[name](adata)
+        method(adata)
         row(name, *figures(time.perf_counter() - began))
 
 
 def ingested(query: AnnData, reference: AnnData, recipe: AnnData) -> np.ndarray:
     """`sc.tl.ingest`, with the query scaled as the reference was. An absent gene is put at its mean."""
+    import scanpy as sc
+
     depth = np.median(reference[:, query.var_names].X.sum(axis=1).A1)
     logged = sc.pp.normalize_total(query, target_sum=depth, copy=True)
     values = sc.pp.log1p(logged, copy=True).to_df().reindex(columns=recipe.var_names)
@@ -126,12 +227,14 @@ def ingested(query: AnnData, reference: AnnData, recipe: AnnData) -> np.ndarray:
     return scaled.obsm["X_pca"]
 
 
-def transfer_table(folder: Path) -> None:
+def transfer_table(request: Request) -> None:
     """A quarter of pbmc_facs is held out, and labelled by the vote of its neighbours in the rest."""
-    adata, rng = load(folder, "pbmc_facs"), np.random.default_rng(0)
+    import scanpy as sc
+
+    adata, rng = load(request.data, "pbmc_facs"), np.random.default_rng(0)
     held_out = rng.random(adata.n_obs) < 0.25
     reference = adata[~held_out].copy()
-    recipe, fit = standard_recipe(reference), fitted(reference)
+    recipe, fit = peers.standard_recipe(reference), fitted(reference)
     sc.pp.neighbors(recipe)
 
     def accuracy(known: AnnData, scores: np.ndarray) -> float:
@@ -149,64 +252,25 @@ def transfer_table(folder: Path) -> None:
         )
 
 
-def batches_table(folder: Path) -> None:
-    from harmonypy import run_harmony
-
-    header("Data", "Embedding", "Purity", "Mixing")
-    for name in ("mixology_rnamix", "kang_ifnb"):
-        adata = load(folder, name)
-        obs = adata.obs
-        embeddings = {
-            "standard recipe": standard_recipe(adata),
-            "wsvd": fitted(adata),
-            "wsvd `--batch`": fitted(adata, batch="batch"),
-        }
-        for method, embedded in embeddings.items():
-            plain = embedded.obsm["X_pca"]
-            harmonised = np.asarray(run_harmony(plain, obs, "batch", verbose=False).Z_corr)
-            for suffix, scores in (("", plain), (", then Harmony", harmonised)):
-                found = purity(scores, obs["label"]), mixing(scores, obs["label"], obs["batch"])
-                row(name, method + suffix, *figures(*found))
-
-
 def run_on(adata: AnnData) -> tuple[AnnData, AnnData]:
     """The default fit, and one with ten times its iterations."""
     default = fitted(adata)
     return default, fitted(adata, max_iter=10 * default.uns["wsvd"]["n_iter"], tol=1e-12)
 
 
-def stopping_table(folder: Path) -> None:
-    """What ten times the iterations change, in points, and the percent of neighbours that two seeds share."""
-    header(
-        "Data", "Iterations", "Longer run", "Change in purity", "Change in held-out deviance", "Seeds share"
-    )
-    for name in LABELLED:
-        adata = load(folder, name)
+def stopping_table(request: Request) -> None:
+    """What ten times the iterations change, in points."""
+    header("Data", "Iterations", "Longer run", "Change in purity", "Change in held-out deviance")
+    for name in request.chosen(["pbmc_facs", "pbmc3k", "worm_neuron", "kang_ifnb"]):
+        adata = load(request.data, name)
         fits = run_on(adata)
         purities = [purity(fit.obsm["X_pca"], adata.obs["label"]) for fit in fits]
-        shared = shared_neighbours(fits[0].obsm["X_pca"], fitted(adata, seed=1).obsm["X_pca"])
         train, test = halves(adata)
         explained = [deviance_explained(by_wsvd(fit), train, test) for fit in run_on(train)]
         changes = (f"{after - before:+.2f}" for before, after in (purities, explained))
-        row(name, *(fit.uns["wsvd"]["n_iter"] for fit in fits), *changes, *figures(shared))
-
-
-def main() -> None:
-    tables = {
-        table.__name__.removesuffix("_table"): table
-        for table in (purity_table, denoising_table, transfer_table, batches_table, stopping_table)
-    }
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("tables", nargs="+", choices=tables)
-    parser.add_argument("--data", type=Path, required=True, help="holds counts/")
-    options = parser.parse_args()
-    warnings.filterwarnings("ignore", module="scanpy|magic|graphtools|functools")
-    for name in options.tables:
-        tables[name](options.data)
-        print()
+        row(name, *(fit.uns["wsvd"]["n_iter"] for fit in fits), *changes)
 
 
 if __name__ == "__main__":
-    main()
+    found = {name: table for name, table in globals().items() if name.endswith("_table")}
+    main(__doc__, {name.removesuffix("_table").replace("_", "-"): table for name, table in found.items()})

@@ -21,8 +21,8 @@ import anndata
 import numpy as np
 from harness import STANDARD_RECIPE, WORK, header, old_peer, python, row, simulated, wsvd
 from matplotlib.figure import Figure
+from peers import standard_recipe
 from scipy.special import gammaln
-from scoring import standard_recipe
 
 import wsvd_cli
 from wsvd_cli import simulate
