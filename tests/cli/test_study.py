@@ -41,9 +41,12 @@ def test_a_sheet_and_cell_metadata_reach_the_model_the_output_and_later_commands
     obs, cells = anndata.read_h5ad("out.h5ad").obs, pd.read_csv("study/cells.csv")
     assert obs[["barcode", "sample", "label"]].values.tolist() == cells.values.tolist()
     assert obs["condition"].tolist() == [name[:-1] for name in obs["sample"]]
+    cells["sample"] = cells["sample"].str.upper()
     cells.rename(columns={"label": "kind"})[::-1].to_csv("more.csv", index=False)
     wsvd("impute out.h5ad --obs more.csv --only gene1 -o imputed.h5ad")
-    assert anndata.read_h5ad("imputed.h5ad").obs["kind"].tolist() == cells["label"].tolist()
+    later = anndata.read_h5ad("imputed.h5ad").obs
+    assert later[["barcode", "sample_2", "kind"]].values.tolist() == cells.values.tolist()
+    assert later["sample"].tolist() == obs["sample"].tolist()
     wsvd("report out.h5ad --obs more.csv --color kind -o report.html")
     assert "type3" in Path("report.html").read_text()
 

@@ -23,6 +23,7 @@ type Slot = tuple[str, str]
 INTENSITIES = "intensities"
 """The key in uns under which a reader says which intensities it read, so that its outputs say so too."""
 
+_MANY_LEVELS = 1000
 _ID_COLUMNS = ("gene_ids", "gene_id", "ensembl_id", "feature_id")
 _SYMBOL_COLUMNS = ("gene_symbols", "gene_symbol", "symbol", "gene_name", "gene_names", "feature_name")
 
@@ -36,8 +37,11 @@ class Categories:
 
     @classmethod
     def of(cls, labels: Array) -> Categories:
-        """Text as categories, with the levels sorted."""
-        levels = sorted(set(labels))
+        """Text as categories, with the levels sorted unless they are a long list of IDs."""
+        distinct = set(labels.tolist())
+        if _MANY_LEVELS < len(distinct) == len(labels) and "" not in distinct:
+            return cls(np.arange(len(labels), dtype=np.int32), labels.astype(object))
+        levels = sorted(distinct)
         code = {level: number for number, level in enumerate(levels)}
         codes = np.fromiter(map(code.__getitem__, labels), np.int32, len(labels))
         return cls(codes, np.array(levels, dtype=object))

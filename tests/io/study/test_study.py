@@ -13,6 +13,7 @@ from tests.io.files import CELLS, COUNTS, GENES, IDS, dense, save
 from wsvd_cli.errors import DataError
 from wsvd_cli.io.dataset import Annotations
 from wsvd_cli.io.options import ReadOptions
+from wsvd_cli.io.study import dataset as dataset_module
 from wsvd_cli.io.study import sample as sample_module
 from wsvd_cli.io.study.opening import open_study
 from wsvd_cli.io.study.sheet import list_samples, read_sheet
@@ -88,6 +89,19 @@ def test_the_blocks_do_not_depend_on_the_memory(study, tmp_path):
         with study({"a": files.h5ad(tmp_path), "b": tmp_path / "b.h5ad"}, memory) as dataset:
             sizes.add(dataset.matrix().stored)
     assert len(sizes) == 1
+
+
+def test_a_study_that_is_written_while_the_fit_runs_is_the_same(study, mixed, tmp_path, monkeypatch):
+    monkeypatch.setattr(dataset_module, "EARLY_BYTES", range(2**30))
+    (folder := tmp_path / "out").mkdir()
+    with study(mixed) as dataset:
+        dataset.start_saving(folder / "unfinished.h5ad")
+    with study(mixed) as dataset:
+        dataset.start_saving(folder / "study.h5ad")
+        monkeypatch.setattr(dataset, "_write", None)
+        write_h5ad(dataset, Annotations(), folder / "study.h5ad")
+    assert files.names_in(folder) == ["study.h5ad"]
+    np.testing.assert_array_equal(anndata.read_h5ad(folder / "study.h5ad").X.toarray()[-45:], COUNTS[:, ::-1])
 
 
 def test_an_option_holds_for_the_samples_that_it_suits(study, mixed):

@@ -1,5 +1,6 @@
 """How a node is encoded, and where a group keeps its children."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -24,10 +25,12 @@ def is_group(node: Any) -> bool:
 
 def as_text(values: Array) -> Array:
     """Any one-dimensional array as an array of str objects."""
-    items = [
-        item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in values.tolist()
-    ]
-    return np.array(items, dtype=object)
+    items = values.tolist()
+    with suppress(TypeError):  # all at once, if all are bytes
+        if len(texts := b"\0".join(items).decode(errors="replace").split("\0")) == len(items):
+            return np.array(texts, dtype=object)
+    texts = [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in items]
+    return np.array(texts, dtype=object)
 
 
 def attribute(node: Any, name: str) -> list[str]:

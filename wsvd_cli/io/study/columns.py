@@ -1,6 +1,7 @@
 """Columns of metadata from several tables, put together without losing any."""
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain, count
 
 import numpy as np
 
@@ -41,8 +42,12 @@ def concatenated(columns: Sequence[Column]) -> Column:
     if len(arrays) == len(columns) and (len(kinds) == 1 or kinds <= set("iuf")):
         return np.concatenate(arrays)
     parts = list(map(as_labels, columns))
-    code = {level: at for at, level in enumerate(dict.fromkeys(x for part in parts for x in part.levels))}
-    codes = [np.array([*map(code.get, part.levels), -1], np.int32)[part.codes] for part in parts]
+    levels = [part.levels.tolist() for part in parts]
+    code = dict(zip(dict.fromkeys(chain.from_iterable(levels)), count(), strict=False))
+    codes = [
+        np.array([*map(code.get, own), -1], np.int32)[part.codes]
+        for own, part in zip(levels, parts, strict=True)
+    ]
     return Categories(np.concatenate(codes), np.array(list(code), object))
 
 

@@ -1,6 +1,9 @@
 """Several open samples as one data set, whose rows are read from the samples as they are needed."""
 
+import shutil
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,21 +11,25 @@ import numpy as np
 
 from wsvd_cli.engine.pool import threaded
 from wsvd_cli.engine.source import Array, MemorySource, RowSource
-from wsvd_cli.events import log
+from wsvd_cli.events import log, stage
 from wsvd_cli.io.dataset import INTENSITIES, Axis, Categories, Dataset, Slot
 from wsvd_cli.io.elements.encoding import mark, require_dict, write_element, write_frame, write_rows
 from wsvd_cli.io.elements.store import open_for_writing
 from wsvd_cli.io.failures import listed
 from wsvd_cli.io.parsed import Frame
+from wsvd_cli.io.stores.copying import EARLY_BYTES
 from wsvd_cli.io.study.columns import as_labels
 from wsvd_cli.io.study.labels import SAMPLE, study_cells
 from wsvd_cli.io.study.rows import Stacked, placed
 from wsvd_cli.io.study.sample import OpenSample, claim
 from wsvd_cli.io.study.sheet import Sheet
 from wsvd_cli.io.workspace import Workspace
+from wsvd_cli.io.write.atomic import temporary_sibling
 
 STUDY = "wsvd_study"
 UNSHARED = "wsvd_unshared"
+
+_ROOM_TO_SAVE = 2**28  # bytes
 
 
 class Study(Dataset):
@@ -50,6 +57,7 @@ class Study(Dataset):
         self._frames = {"obs": study_cells(sheet, datasets), "var": genes.take(self._kept)}
         self._unshared = genes.take(~self._kept)
         self._matrices: dict[str | None, RowSource] = {}
+        self._early: tuple[Path, Future[None]] | None = None
         self.shape = len(self._frames["obs"]), len(self._frames["var"])
         self.annotations = list(dict.fromkeys(name for each in datasets for name in each.annotations))
         self._uns: dict[str, Any] = {STUDY: {"samples": [sample.name for sample in samples]}}
@@ -84,15 +92,36 @@ class Study(Dataset):
         return {"uns": self._uns}[slot[0]][slot[1]]
 
     def matrix(self, layer: str | None = None) -> RowSource:
+        layer = layer or self._layer_in_x
         if layer not in self._matrices:
             parts = self._parts(layer, self._kept)
             held = list(threaded(_held, map(self._with_room, parts), self._workspace.threads))
             self._matrices[layer] = Stacked.of(held, sum(part.stored for part in parts))
         return self._matrices[layer]
 
+    def start_saving(self, output: Path) -> None:
+        """Only a matrix that is in memory, and is all that there is to read."""
+        with stage("reading"):
+            workspace, source = self._workspace, self.matrix(self._layer)
+        has_room = workspace.threads > 1 and workspace.memory > _ROOM_TO_SAVE
+        if has_room and 8 * source.stored in EARLY_BYTES and not self._of_any("layers"):
+            path = workspace.cleanup.enter_context(temporary_sibling(output.resolve()))
+            self._early = (
+                path,
+                workspace.cleanup.enter_context(ThreadPoolExecutor(1)).submit(self._write, path),
+            )
+
     def save(self, path: Path) -> None:
+        early, self._early = self._early, None
+        if early:
+            early[1].result()
+            shutil.move(early[0], path)
+        else:
+            self._write(path)
+
+    def _write(self, path: Path) -> None:
         layers = [name for name in self.keys("layers") if name != "raw" or self._layer == name]
-        matrices = {None: self._layer if self._x_is_mixed() else None} | {name: name for name in layers}
+        matrices = {None: self._layer_in_x} | {name: name for name in layers}
         if matrices[None]:
             log.info(f"The samples' X are not all of one kind, so the layer {self._layer!r} stands in for X.")
         with open_for_writing(path) as file:
@@ -129,10 +158,11 @@ class Study(Dataset):
         """Whether to keep a copy of a sample with its genes in order, and not order them at each read."""
         return part, not isinstance(part, MemorySource) and claim(self._workspace, part)
 
-    def _x_is_mixed(self) -> bool:
-        """Whether some samples have no X, or hold in it what others hold in the layer to be fitted."""
+    @cached_property
+    def _layer_in_x(self) -> str | None:
+        """The layer to be fitted, if some samples have no X, or hold in X what others hold in that layer."""
         has_x = all(dataset.has_x for dataset in self._datasets)
-        return not (has_x and self._layer and self._all_have("layers", self._layer))
+        return None if has_x and self._layer and self._all_have("layers", self._layer) else self._layer
 
     def _cell_arrays(self) -> dict[str, Array]:
         """The arrays in obsm that every sample has, in one shape."""

@@ -12,7 +12,8 @@ from wsvd_cli.events import log
 from wsvd_cli.io.conventions import CELL_HEADING, squeezed
 from wsvd_cli.io.dataset import Axis, Categories, Dataset, Slot
 from wsvd_cli.io.study.cell_names import CellNames, Match, match_cells
-from wsvd_cli.io.study.columns import as_labels, is_missing, overlay, take
+from wsvd_cli.io.study.columns import as_labels, free_name, is_missing, overlay, take
+from wsvd_cli.io.study.dataset import samples_of
 from wsvd_cli.io.study.labels import BARCODE, SAMPLE
 from wsvd_cli.io.study.records import Column, Records, read_records
 from wsvd_cli.io.text.table.orientation import is_heading
@@ -53,6 +54,9 @@ class WithMetadata(Dataset):
     def matrix(self, layer: str | None = None) -> RowSource:
         return self.inner.matrix(layer)
 
+    def start_saving(self, output: Path) -> None:
+        self.inner.start_saving(output)
+
     def save(self, path: Path) -> None:
         self.inner.save(path)
 
@@ -74,13 +78,7 @@ def join_metadata(dataset: Dataset, path: Path) -> WithMetadata:
             f"{path} holds cell names and nothing else. Give a table with a column for each fact."
         )
     new = {name: take(column, np.where(found, np.cumsum(found) - 1, -1)) for name, column in table.items()}
-    old = {name: dataset.column("obs", name) for name in dataset.keys("obs") if name in new}
-    added = overlay(
-        old,
-        {name: column for name, column in new.items() if not _says_less(column, old.get(name))},
-        str(path),
-        dataset.keys("obs"),
-    )
+    added = _merged(dataset, new, path)
     log.info(f"Joined {len(table)} columns of {path} to {found.sum():,} cells, by {match.how}.")
     if not found.all():
         first = cells.names[found.argmin()]
@@ -88,6 +86,16 @@ def join_metadata(dataset: Dataset, path: Path) -> WithMetadata:
             f"{path} has no row for {(~found).sum():,} cells, first {first!r}. Their values are missing."
         )
     return WithMetadata(dataset, added)
+
+
+def _merged(dataset: Dataset, new: dict[str, Column], path: Path) -> dict[str, Column]:
+    """The columns to write. The table's replace the data set's own, but never a study's samples."""
+    old = {name: dataset.column("obs", name) for name in dataset.keys("obs") if name in new}
+    new = {name: column for name, column in new.items() if not _says_less(column, old.get(name))}
+    if SAMPLE in new and samples_of(dataset):
+        new[name := free_name(SAMPLE, [*dataset.keys("obs"), *new])] = new.pop(SAMPLE)
+        log.info(f"obs[{SAMPLE!r}] names the study's samples, so that column of {path} is kept as {name!r}.")
+    return overlay(old, new, str(path), dataset.keys("obs"))
 
 
 def _text(dataset: Dataset, name: str) -> list[str] | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain, dropwhile, zip_longest
 
 import numpy as np
@@ -23,12 +24,13 @@ _NAME_HEADINGS = {
 _DEFAULT_HEADING = re.compile(r"x|V\d|0")  # what R and pandas call a column with no name
 _ENOUGH_LINES = 1000
 _MAX_STARTS = 20
+_MAX_REMEMBERED = 2**22  # characters
 _FEATURE_COLUMNS = ("feature_types", "chromosome", "start", "end")
 
 
 def read_labels(file: File, axis: Axis, lengths: tuple[int, ...]) -> Frame:
     """The names in `file`. Line 1 is a header if it reads like one and the rest fit one of `lengths`."""
-    columns, header = _read_columns(file), []
+    columns, header = _read_columns(file, axis), []
     first = [column[0] for column in columns if column]
     if axis == "var" and (peaks := _peaks(columns)):
         return peaks
@@ -43,22 +45,30 @@ def read_labels(file: File, axis: Axis, lengths: tuple[int, ...]) -> Frame:
     return Frame(_strings(columns[0]), typed_columns([], columns[1:]))
 
 
-def _read_columns(file: File) -> list[list[str]]:
+def _read_columns(file: File, axis: Axis) -> list[list[str]]:
     with open_text(file) as stream:
         text = stream.read()
         if "\0" in text:
             raise DataError(f"{file} holds binary data. Give the names as UTF-8 text, one on each line.")
-        lines = [line for line in text.split("\n") if line.strip(" \t,;")]
-        if plain_name(file).endswith(".bed"):
-            lines = list(dropwhile(re.compile(r"#|(track|browser)\b").match, lines))
-        separator = _separator(lines[-_ENOUGH_LINES:])
-        if separator not in text and '"' not in text:
-            return [[line.strip() for line in lines]]
-        rows = [split_fields(line, separator) for line in lines]
+        split = _split_again if axis == "var" and len(text) < _MAX_REMEMBERED else _split
+        return split(text, plain_name(file).endswith(".bed"))
+
+
+def _split(text: str, is_bed: bool) -> list[list[str]]:
+    lines = [line for line in text.split("\n") if line.strip(" \t,;")]
+    if is_bed:
+        lines = list(dropwhile(re.compile(r"#|(track|browser)\b").match, lines))
+    separator = _separator(lines[-_ENOUGH_LINES:])
+    if separator not in text and '"' not in text:
+        return [[line.strip() for line in lines]]
+    rows = [split_fields(line, separator) for line in lines]
     if len(rows) > 1 and len(rows[0]) == len(rows[1]) - 1 and any(map(_is_heading, rows[0])):
         rows[0].insert(0, "")  # R's write.table
     columns = [list(column) for column in zip_longest(*rows, fillvalue="")]
     return [column for column in columns if any(column)] or [[]]
+
+
+_split_again = lru_cache(maxsize=1)(_split)  # the samples of a study mostly list the same genes
 
 
 def _separator(lines: list[str]) -> str:
