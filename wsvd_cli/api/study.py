@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from wsvd_cli.errors import UsageError
 from wsvd_cli.events import log, stage
@@ -24,10 +24,8 @@ def chosen_input(inputs: Sequence[Path], settings: Samples) -> Path | Sheet:
     """The one input, or else the samples, once each is seen to exist."""
     if inputs and settings.samples is not None:
         raise UsageError("Give either INPUT or --samples, not both.")
-    if isinstance(settings.samples, Path | str):
-        return read_sheet(Path(settings.samples))
-    if settings.samples is not None:
-        return list_samples(settings.samples)
+    if (samples := settings.samples) is not None:
+        return read_sheet(samples) if isinstance(samples, Path) else list_samples(cast(Any, samples))
     if not inputs:
         raise UsageError("Give an INPUT, or several, or a sample sheet with --samples.")
     return inputs[0] if len(inputs) == 1 else list_samples(inputs)

@@ -52,10 +52,8 @@ def _ways(cells: CellNames, names: list[str], samples: list[str] | None) -> Iter
     barcodes = cells.barcodes or cells.names
     if cells.samples and samples and not set(samples).isdisjoint(cells.samples):
         for how, ours, theirs in _by_name(cells, barcodes, names):
-            yield (
-                f"sample and {how}",
-                *(list(zip(*pair, strict=True)) for pair in ((cells.samples, ours), (samples, theirs))),
-            )
+            own = list(zip(cells.samples, ours, strict=True))
+            yield f"sample and {how}", own, list(zip(samples, theirs, strict=True))
     else:
         yield from _by_name(cells, barcodes, names)
     yield "barcode, within the samples that share them", *_by_run(barcodes, cells.samples, names, samples)

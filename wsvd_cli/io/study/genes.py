@@ -53,18 +53,18 @@ class _Known:
         """Each gene's number, or -1. A name that could mean two genes matches neither."""
         found, ids_agree = np.full(len(genes), -1), False
         for alias in genes.aliases:
-            for numbers, spelled in zip(self._numbers, (list, _loosely), strict=True):
+            for numbers, loose in zip(self._numbers, (False, True), strict=True):
                 (left,) = np.nonzero(found < 0)
-                keys = spelled([alias[at] for at in left.tolist()])
+                keys = [alias[at] for at in left.tolist()]
+                keys = _loosely(keys) if loose else keys
                 offers = np.array([numbers.get(key, -1) for key in keys], np.int64).clip(-1)
                 claims = np.bincount(np.concatenate([found, offers]) + 1)
                 good = (offers >= 0) & (claims[offers + 1] == 1)
                 if ids_agree and genes.ids:  # then two IDs under one symbol are two genes
                     good &= ~(self._has_id[offers] & np.array([bool(genes.ids[at]) for at in left], bool))
                 found[left[good]] = offers[good]
-            ids_agree |= (
-                alias is genes.ids and 2 * (found >= 0).sum() > min(len(genes), self._has_id.sum()) > 0
-            )
+            if alias is genes.ids:
+                ids_agree = bool(2 * (found >= 0).sum() > min(len(genes), self._has_id.sum()) > 0)
         return found
 
     def add(self, genes: GeneList, all_aliases: bool) -> Array:
@@ -86,7 +86,7 @@ class _Known:
 
 def number_genes(lists: Sequence[GeneList]) -> list[Array]:
     """For each list, its genes' numbers: the same for the same gene, and counted up as they first appear."""
-    known, numbers = _Known(), {}
+    known, numbers = _Known(), dict[GeneList, Array]()
     fewest = min(len(genes.aliases) for genes in lists)
     # Lists with both IDs and symbols go first, as they link those that have only one of the two.
     for genes in sorted(dict.fromkeys(lists), key=lambda genes: -len(genes.aliases)):
