@@ -1,6 +1,8 @@
+import anndata
 import numpy as np
 import pytest
 import scanpy as sc
+from scipy import sparse
 
 import wsvd_cli
 from wsvd_cli import BudgetError, DataError, UsageError
@@ -38,16 +40,6 @@ def test_the_stored_fit_is_used_with_its_layer_and_batch(counts):
         np.testing.assert_allclose(counts.layers["imputed"], at_once.layers["imputed"], rtol=1e-4)
 
 
-def test_a_subset_of_the_fitted_cells_is_imputed_alike(counts):
-    wsvd_cli.poisson_fit(counts, rank=3, batch="batch", covariate="label")
-    last = counts.obs["batch"] == counts.obs["batch"].cat.categories[-1]
-    whole, part = (wsvd_cli.impute(adata, kind="fitted", copy=True) for adata in (counts, counts[last]))
-    used = counts.var["wsvd_used"].to_numpy()
-    np.testing.assert_allclose(
-        part.layers["imputed"][:, used], whole[last].layers["imputed"][:, used], rtol=1e-4
-    )
-
-
 @pytest.mark.parametrize("function", [wsvd_cli.poisson_fit, wsvd_cli.ppca])
 def test_counts_normalised_since_the_fit_are_refused(function, counts):
     function(counts, rank=2)
@@ -56,12 +48,47 @@ def test_counts_normalised_since_the_fit_are_refused(function, counts):
         wsvd_cli.impute(counts)
 
 
-def test_other_settings_fit_afresh(fitted):
-    wsvd_cli.impute(fitted, rank=2)
-    assert fitted.uns["wsvd_imputed"]["params"]["rank"] == 2
+def test_other_settings_inherit_the_rest_and_change_no_embedding(counts):
+    others = {"batch": "batch", "genes": 100, "dispersion": "common"}
+    expected = wsvd_cli.impute(counts, rank=2, **others, copy=True)
+    wsvd_cli.poisson_fit(counts, rank=4, **others)
+    before = counts.copy()
+    wsvd_cli.impute(counts, rank=2)
+    np.testing.assert_array_equal(counts.layers["imputed"], expected.layers["imputed"])
+    np.testing.assert_equal(dict(counts.obsm), dict(before.obsm))
+    assert counts.uns["wsvd"]["params"]["rank"] == 4
+    assert counts.uns["wsvd_imputed"]["params"]["rank"] == 2
+
+
+def test_another_model_may_have_a_key_of_its_own(fitted):
     wsvd_cli.impute(fitted, model="ppca", kind="fitted", key_added="linear")
-    assert fitted.uns["linear"]["model"] == "ppca"
-    assert {"imputed", "linear_imputed"} <= set(fitted.layers)
+    assert (fitted.uns["wsvd"]["model"], fitted.uns["linear"]["model"]) == ("poisson", "ppca")
+    assert "linear_imputed" in fitted.layers
+
+
+def test_a_first_fit_leaves_scanpys_embedding(counts):
+    sc.pp.pca(counts, n_comps=5)
+    before = counts.copy()
+    wsvd_cli.impute(counts, rank=3)
+    np.testing.assert_array_equal(counts.obsm["X_pca"], before.obsm["X_pca"])
+    np.testing.assert_array_equal(counts.uns["pca"]["variance"], before.uns["pca"]["variance"])
+    assert counts.obsm["wsvd_factors"].shape[1] == 3
+
+
+def test_another_layer_of_counts_gets_a_fit_of_its_own(fitted):
+    fitted.layers["spliced"] = (fitted.X / 2).floor()
+    expected = wsvd_cli.impute(anndata.AnnData(fitted.layers["spliced"]), rank=4, copy=True)
+    wsvd_cli.impute(fitted, layer="spliced")
+    np.testing.assert_allclose(fitted.layers["imputed"], expected.layers["imputed"], rtol=1e-4)
+
+
+def test_a_second_only_adds_to_the_first(fitted):
+    first, second = fitted.var_names[[3, 8]]
+    expected = wsvd_cli.impute(fitted, only=[first, second], log_normalize=True, copy=True)
+    wsvd_cli.impute(fitted, only=first)
+    wsvd_cli.impute(fitted, only=second, log_normalize=True)
+    assert list(np.flatnonzero(fitted.var["imputed"])) == [3, 8]
+    np.testing.assert_array_equal(fitted.layers["imputed"].toarray(), expected.layers["imputed"].toarray())
 
 
 def test_only_stores_the_named_genes(fitted, tmp_path):
@@ -94,7 +121,14 @@ def test_requests_that_make_no_sense_are_refused(counts, gaps):
         wsvd_cli.impute(counts)
 
 
-def test_a_result_too_large_for_memory_is_refused_before_fitting(counts):
+def test_a_result_too_large_for_memory_is_refused_before_fitting(counts, caplog):
+    wide = anndata.AnnData(
+        sparse.hstack([sparse.vstack([counts.X] * 10), sparse.csr_matrix((3000, 399_760))], "csr")
+    )
+    caplog.set_level("INFO", "wsvd_cli")
     with pytest.raises(BudgetError):
-        wsvd_cli.impute(counts, memory="1MB")
-    assert "X_pca" not in counts.obsm
+        wsvd_cli.impute(wide, rank=2, memory="4GB")
+    assert "4,800.0 MB" in caplog.text
+    assert "Fitted" not in caplog.text
+    wsvd_cli.impute(wide, rank=2, memory="4GB", only="3")
+    assert wide.layers["imputed"].nnz == 3000

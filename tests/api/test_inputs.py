@@ -44,19 +44,6 @@ def test_the_flag_admits_no_other_values(value, told, counts):
         wsvd_cli.poisson_fit(counts, allow_fractional=True)
 
 
-@pytest.mark.parametrize("function", [wsvd_cli.poisson_fit, wsvd_cli.ppca])
-def test_antibodies_are_kept_but_do_not_touch_the_fit(function, counts, caplog):
-    counts.var["feature_types"] = ["Antibody Capture"] * 20 + ["Gene Expression"] * 220
-    genes_alone = function(counts[:, 20:], rank=3, copy=True)
-    with caplog.at_level("INFO"):
-        function(counts, rank=3)
-    assert "the 20 others" in caplog.text
-    assert not counts.var["wsvd_used"].iloc[:20].any()
-    np.testing.assert_allclose(
-        counts.obsm["X_pca"], genes_alone.obsm["X_pca"], atol=0.05 * counts.obsm["X_pca"].std()
-    )
-
-
 def test_shallow_cells_can_be_left_out(counts):
     totals = counts.X.sum(axis=1).A1
     wsvd_cli.poisson_fit(counts, rank=3, min_counts=np.median(totals))
@@ -91,3 +78,50 @@ def test_faults_in_standard_errors_are_named(effects):
     effects.layers["se"][5, 2] = -1
     with pytest.raises(DataError, match=f"'{cell}'.*'{gene}'"):
         wsvd_cli.fit(effects, se_layer="se")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_large_decimals_are_not_counts(dtype):
+    values = np.random.default_rng(0).lognormal(19, 0.3, (40, 60))
+    adata = anndata.AnnData(values.astype(dtype))
+    with pytest.raises(DataError, match="needs raw counts"):
+        wsvd_cli.poisson_fit(adata)
+    wsvd_cli.ppca(adata, rank=2, transform="auto")
+    assert "wsvd_expected_count" not in adata.varm
+
+
+def test_one_large_count_is_a_count(counts):
+    counts.X = counts.X.astype(np.float32)
+    counts.X.data[0] = 3e7
+    wsvd_cli.ppca(counts, rank=2)
+    assert "wsvd_expected_count" in counts.varm
+
+
+@pytest.mark.parametrize("function", [wsvd_cli.poisson_fit, wsvd_cli.fit, wsvd_cli.ppca])
+def test_antibodies_sway_neither_depth_nor_the_choice_of_genes(function, counts, caplog):
+    antibodies = np.arange(counts.n_vars) >= 230
+    expected = function(counts[:, ~antibodies], rank=3, genes=60, copy=True)
+    counts.X = counts.X.toarray()
+    counts.X[:, antibodies] = np.random.default_rng(0).geometric(0.01, (counts.n_obs, 1))
+    counts.var["feature_types"] = np.where(antibodies, "Antibody Capture", "Gene Expression")
+    with caplog.at_level("INFO"):
+        function(counts, rank=3, genes=60)
+    assert "antibodies (10" in caplog.text
+    np.testing.assert_array_equal(counts.var["wsvd_used"][~antibodies], expected.var["wsvd_used"])
+    np.testing.assert_allclose(counts.obsm["X_pca"], expected.obsm["X_pca"], atol=1e-3)
+
+
+@pytest.mark.parametrize("function", [wsvd_cli.poisson_fit, wsvd_cli.fit, wsvd_cli.ppca])
+def test_rows_that_are_not_cells_sway_nothing(function, counts):
+    real = np.arange(counts.n_obs) % 100 > 0
+    counts.obs["fov"], counts.obs["cell_ID"] = np.arange(counts.n_obs) // 100, np.arange(counts.n_obs) % 100
+    design = {"batch": "batch"} if function is wsvd_cli.poisson_fit else {}
+    expected = function(counts[real], rank=3, genes=60, **design, copy=True)
+    function(counts, rank=3, genes=60, **design)
+    for adata in (counts, wsvd_cli.project(counts, expected, copy=True)):
+        np.testing.assert_array_equal(adata.obs["wsvd_used"], real)
+        assert not adata.obsm["X_pca"][~real].any()
+    np.testing.assert_array_equal(counts.obsm["X_pca"][real], expected.obsm["X_pca"])
+    for adata in (counts, expected):
+        wsvd_cli.impute(adata, sd=True)
+    np.testing.assert_allclose(counts.layers["imputed"][real], expected.layers["imputed"], rtol=1e-4)

@@ -87,3 +87,19 @@ def test_a_projection_is_not_taken_for_a_fit(counts, fitted):
         wsvd_cli.impute(counts)
     wsvd_cli.impute(counts, rank=2, key_added="own")
     assert "own_imputed" in counts.layers
+
+
+def test_the_references_least_count_applies(counts):
+    totals = counts.X.sum(axis=1).A1
+    reference = wsvd_cli.poisson_fit(counts, rank=3, min_counts=np.median(totals), copy=True)
+    wsvd_cli.project(counts, reference)
+    np.testing.assert_array_equal(counts.obs["wsvd_used"], totals >= np.median(totals))
+    wsvd_cli.project(counts, reference, min_counts=0)
+    assert counts.obs["wsvd_used"].all()
+
+
+def test_new_values_need_standard_errors_if_the_reference_had_them(effects):
+    reference = wsvd_cli.fit(effects, rank=3, se_layer="se", copy=True)
+    del effects.layers["se"]
+    with pytest.raises(DataError, match=r"fitted with standard errors.* --se or --se-layer"):
+        wsvd_cli.project(effects, reference)

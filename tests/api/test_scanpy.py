@@ -1,4 +1,5 @@
 import inspect
+import re
 
 import anndata
 import harmonypy
@@ -12,6 +13,15 @@ from sklearn.metrics import adjusted_rand_score
 import wsvd_cli
 
 matplotlib.use("Agg")
+
+
+def nearest(embedding):
+    return np.sort(np.linalg.norm(embedding - embedding[0], axis=1))[1]
+
+
+def nearest_neighbour(adata):
+    distances = adata.obsp["distances"][[0]].data
+    return distances[distances > 1e-4].min()
 
 
 @pytest.mark.parametrize(
@@ -64,13 +74,37 @@ def test_neighbours_use_the_scores_and_ingest_fails(example):
     fitted = wsvd_cli.poisson_fit(example, copy=True)
     scores = fitted.obsm["X_pca"].copy()
     sc.pp.neighbors(fitted)
-    nearest = np.sort(np.linalg.norm(scores - scores[0], axis=1))[1]
-    distances = fitted.obsp["distances"][[0]].data
-    assert distances[distances > 1e-4].min() == pytest.approx(nearest, rel=1e-3)
+    assert nearest_neighbour(fitted) == pytest.approx(nearest(scores), rel=1e-3)
     sc.tl.leiden(fitted, flavor="igraph", n_iterations=2, resolution=0.3)
     assert adjusted_rand_score(fitted.obs["label"], fitted.obs["leiden"]) > 0.3
-    with pytest.raises(KeyError, match=r"zero_center|use_highly_variable|mask_var"):
+    with pytest.raises(ValueError, match="use wsvd project"):
         sc.tl.ingest(example, fitted, embedding_method="pca")
+
+
+@pytest.mark.parametrize("preset", [sc.Preset.ScanpyV1, sc.Preset.ScanpyV2Preview])
+@pytest.mark.parametrize("had_pca", [False, True])
+def test_the_next_steps_use_the_embedding_under_either_preset(preset, had_pca, counts):
+    with sc.settings.override(preset=preset):
+        if had_pca:
+            sc.pp.pca(counts, n_comps=7)
+        wsvd_cli.poisson_fit(counts, rank=4)
+        embedding = counts.obsm["wsvd_embedding"]
+        np.testing.assert_array_equal(sc.get.pca(counts).X, embedding)
+        sc.pp.harmony_integrate(counts, "obs.batch", max_iter_harmony=1)
+        assert counts.obsm["pca_harmony"].shape == embedding.shape
+        sc.pp.neighbors(counts)
+        assert nearest_neighbour(counts) == pytest.approx(nearest(embedding), rel=1e-3)
+        if preset is sc.Preset.ScanpyV2Preview:
+            sc.pl.hv_init("matplotlib")
+            np.testing.assert_array_equal(sc.pl.pca(counts).dimension_values(0), embedding[:, 0])
+
+
+def test_few_features_bring_the_call_that_uses_the_embedding(counts, caplog):
+    wsvd_cli.ppca(counts[:, :51].copy(), rank=3)
+    assert "neighbors" not in caplog.text
+    few = wsvd_cli.ppca(counts[:, :50], rank=3, copy=True)
+    sc.pp.neighbors(few, use=re.search(r'sc.pp.neighbors\(adata, use="(.*)"\)', caplog.text)[1])
+    assert nearest_neighbour(few) == pytest.approx(nearest(few.obsm["X_pca"]), rel=1e-3)
 
 
 def test_harmony_takes_the_scores(fitted):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, cast
 
-from wsvd_cli.api.data import data_for
+from wsvd_cli.api.data import data_for, of_real_cells
 from wsvd_cli.api.job import Job
 from wsvd_cli.api.matrix import Matrix, expression_genes, open_matrix
 from wsvd_cli.api.models import COUNTS, PPCA, WEIGHTED, ModelKind
@@ -39,7 +39,7 @@ def ppca(job: Job, settings: Ppca) -> Annotations:
 def fit_model(job: Job, matrix: Matrix, settings: Fitting, model: ModelKind) -> Fitted:
     """Fit `model`, whose settings must be among `settings`."""
     data = replace(data_for(job, matrix, model, settings), eligible=expression_genes(job.dataset))
-    fit = model.load().fit(job.runner, data, model.options(settings))
+    fit = of_real_cells(job, data, lambda cells: model.load().fit(job.runner, cells, model.options(settings)))
     _summarise(fit, model)
     return Fitted(model, fit, data)
 

@@ -29,10 +29,12 @@ None; with ``copy=True`` the annotated copy; with `samples` a new AnnData that h
 Sets these, or with `key_added` slots named after it:
 """
 _FIT_SLOTS = """\
-``.obsm["X_pca"]``
-    The scores: float32, ordered by variance.
-``.varm["PCs"]``
-    Orthonormal loadings, zero for genes left out.
+``.obsm["X_pca"]``, and ``.obsm["pca"]`` for scanpy 2
+    The embedding: float32, ordered by variance. It may be overwritten, as no model reads it back.
+``.varm["PCs"]``, and ``.varm["pca"]`` for scanpy 2
+    Orthonormal: which genes rise along each axis. Zero for genes left out.
+``.obsm["wsvd_factors"]``, ``.varm["wsvd_loadings"]``
+    The model's own, beside the rest of its state in ``wsvd_*``.
 ``.uns["pca"]``
     ``variance`` and ``variance_ratio`` of each component.
 ``.var["wsvd_intercept"]``, ``.obs["wsvd_intercept"]``
@@ -55,7 +57,7 @@ _IMPUTED_SLOTS = """\
 ``.layers["imputed_sd"]``
     Their posterior standard deviations, with ``sd=True``.
 
-Where a model is fitted first, also:
+Where there was no fit, also these; an embedding that is already there stays:
 """
 
 
@@ -166,7 +168,7 @@ def ppca(job: Job, settings: Ppca) -> Annotations:
 def impute(job: Job, settings: Impute) -> Annotations:
     """Denoise counts or fill in missing values. X is never changed.
 
-    Uses the fit that `adata` holds. Without one, or with settings that differ from its own, fits first.
+    Uses the fit that `adata` holds. Without one, or to change some of its settings, fits first.
     """
     from wsvd_cli.api.imputing import impute
 

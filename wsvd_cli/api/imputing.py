@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from wsvd_cli.api.choosing import Choice, choose_fit
-from wsvd_cli.api.data import data_for, values_for
+from wsvd_cli.api.data import data_for, some_cells, values_for
 from wsvd_cli.api.fitting import fit_model, stored_values
 from wsvd_cli.api.job import Job
 from wsvd_cli.api.matching import find_genes
@@ -18,6 +18,7 @@ from wsvd_cli.api.storage.params import storable
 from wsvd_cli.api.storage.slots import Slots, holds
 from wsvd_cli.api.storage.writing import check_key, imputation_slots
 from wsvd_cli.engine.source import Array
+from wsvd_cli.errors import DataError
 from wsvd_cli.events import log, stage
 from wsvd_cli.io.dataset import Annotations, Dataset, LayerStream, Slot
 from wsvd_cli.io.write.output import sd_path, write_table
@@ -25,6 +26,7 @@ from wsvd_cli.models.interface import Imputed, Request
 from wsvd_cli.settings.commands import Impute
 
 _TEXT_BYTES = {"float32": 12, "float64": 20}  # for one number in a table, with its separator
+_CHECKED_CELLS, _MOST_MOVED = 256, 0.1
 
 
 def impute(job: Job, settings: Impute) -> Annotations:
@@ -90,8 +92,28 @@ def _fit_or_load(job: Job, choice: Choice) -> Fitted:
         return fit_model(job, matrix, settings, model)
     fit = stored.fit()
     if stored.version == 1:
-        return Fitted(model, fit, data_for(job, matrix, model, settings, fit.design))
+        fitted = Fitted(model, fit, data_for(job, matrix, model, settings, fit.design))
+        _check_factors(job, fitted, settings)
+        return fitted
     return Fitted(model, fit, replace(values_for(job, matrix, model, settings), design=fit.design))
+
+
+def _check_factors(job: Job, fitted: Fitted, settings: Impute) -> None:
+    """Format 1 kept its factors in X_pca. Check that its cells project onto that, where they must."""
+    fit, model = fitted.fit, fitted.model
+    rows = np.flatnonzero(fit.cells_used)[:_CHECKED_CELLS]
+    has_all_genes = np.isclose(np.square(fit.axes).sum(), fit.rank, rtol=1e-3)
+    is_settled = fit.trace.converged and settings.penalty == "auto" and settings.solver == "als"
+    if not (len(rows) and has_all_genes and is_settled):
+        return
+    data, genes = some_cells(job, fitted.data, rows), np.arange(len(fit.axes))
+    found = model.load().project(job.runner, data, fit, genes, model.options(settings))
+    moved = np.square(found.embedding - fit.embedding[rows])[found.cells_used].sum()
+    if moved > _MOST_MOVED**2 * len(rows) * (fit.variance.sum() + 0.1 * model.needs_counts):
+        raise DataError(
+            f"The fit in {job.dataset.name} is from version 0.1.1, which kept its factors in the embedding, "
+            "and that has been overwritten. Fit it again."
+        )
 
 
 def _annotations(dataset: Dataset, slots: Slots, choice: Choice, fitted: Fitted) -> dict[Slot, Any]:

@@ -54,10 +54,12 @@ class Job:
             results, values={("obs", name): column for name, column in added.items()} | results.values
         )
 
-    def open(self, data: Path | str | AnnData, cells_in: Orientation | None = None) -> Dataset:
+    def open(
+        self, data: Path | str | AnnData, cells_in: Orientation | None = None, columns: str | None = None
+    ) -> Dataset:
         """A second data set, which stays open as long as the job."""
         return self.stack.enter_context(
-            open_data(data, self.settings, self.output, ReadOptions(cells_in=cells_in))
+            open_data(data, self.settings, self.output, ReadOptions(cells_in=cells_in, columns=columns))
         )
 
     def reserve(self, size: int) -> None:

@@ -33,6 +33,8 @@ class Matrix:
         """An entry's value and place, to follow "holds"."""
         cell, gene = self.dataset.labels("obs")[entry.cell], self.dataset.labels("var")[entry.gene]
         value = "a missing value" if np.isnan(entry.value) else f"{entry.value:.7g}"
+        if entry is self.stats.fractional and float(value).is_integer():
+            value = f"{entry.value}{', which float32 has rounded,' if entry.value.is_integer() else ''}"
         samples = samples_of(self.dataset)
         where = f" of sample {samples.text()[entry.cell]!r}" if samples else ""
         return f"{value} for cell {str(cell)!r}{where}, gene {str(gene)!r}"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wsvd_cli.api.data import data_for
+from wsvd_cli.api.data import data_for, of_real_cells
 from wsvd_cli.api.job import Job
 from wsvd_cli.api.matching import match_genes
 from wsvd_cli.api.matrix import open_matrix
@@ -51,7 +51,8 @@ def project(job: Job, settings: Project) -> Annotations:
         data = data_for(job, matrix, model, settings, fit.design)
         if "batch" not in settings.given:
             data = replace(data, design=_with_batches(data.design, stored, job.dataset.shape[0]))
-        found = model.load().project(job.runner, data, fit, gene_map, model.options(settings))
+        place, options = model.load().project, model.options(settings)
+        found = of_real_cells(job, data, lambda cells: place(job.runner, cells, fit, gene_map, options))
     log.info(f"Projected {found.cells_used.sum():,} cells onto {fit.rank} components.")
     params = storable(as_stored(settings, new_x), ["reference", "key", "layer", *_applicable(model)])
     slots, result = Slots(settings.key_added), _on_the_query(fit, found, gene_map)

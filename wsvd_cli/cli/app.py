@@ -87,7 +87,7 @@ def ppca(inputs: list[Path], output: Path, settings: Ppca) -> None:
 def impute(source: Path, output: Path, settings: Impute) -> None:
     """Denoise counts, or fill in missing values.
 
-    Uses the fit that the input holds. Without one, or with settings that differ from its own, fits first.
+    Uses the fit that the input holds. Without one, or to change some of its settings, fits first.
     """
     from wsvd_cli.api import files
 

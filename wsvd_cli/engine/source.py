@@ -116,6 +116,21 @@ def csr_parts(rows: Rows, dtype: Any = np.float32) -> tuple[Array, Array, Array]
     )
 
 
+def first_large_decimal(values: Array) -> int | None:
+    """The place of a measurement that float32 makes, or has made, a whole number.
+
+    From 2²³ up every float32 is whole. Counts may be that large, but not all of them.
+    """
+    if values.dtype == np.float32:
+        if any(np.any((part > 0) & (part < 2**23)) for part in (values[:256], values)):
+            return None
+        found = np.flatnonzero((values > 0) & (values < np.inf))
+    else:
+        found = np.flatnonzero(values >= 2**16)
+        found = found[values[found] != np.floor(values[found])]
+    return int(found[0]) if len(found) else None
+
+
 def block_spans(source: RowSource) -> list[tuple[int, int]]:
     """Cut the rows into equal blocks.
 

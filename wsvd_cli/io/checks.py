@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from wsvd_cli.engine.pool import threaded
-from wsvd_cli.engine.source import Array, MemorySource, RowSource, csr_parts
+from wsvd_cli.engine.source import Array, MemorySource, RowSource, as_sparse, first_large_decimal
 from wsvd_cli.errors import DataError
 
 MAX_CELLS = 500_000_000
@@ -77,8 +77,9 @@ def canonical(matrix: sparse.csr_array, threads: int = 1) -> sparse.csr_array:
 
 def starts_with_counts(source: RowSource) -> bool:
     """Whether the first rows hold whole numbers from 0 up, and not only zeros."""
-    _, _, values = csr_parts(source.read(0, min(_SAMPLE_CELLS, source.shape[0])))
-    return bool(values.any() and np.all((values >= 0) & (values == np.floor(values))))
+    values = as_sparse(source.read(0, min(_SAMPLE_CELLS, source.shape[0]))).data
+    are_whole = np.all((values >= 0) & (values == np.floor(values))) and first_large_decimal(values) is None
+    return bool(values.any() and are_whole)
 
 
 def damaged(name: str, fault: str) -> DataError:

@@ -7,7 +7,7 @@ optional. A field with a default can be added without a new stored format.
 """
 
 from collections.abc import Callable
-from dataclasses import is_dataclass, replace
+from dataclasses import fields, is_dataclass, replace
 from types import NoneType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
@@ -21,7 +21,8 @@ type PerGene = Array
 
 def field_types(holder: type) -> dict[str, Any]:
     """The type of each field of a dataclass, without any `| None`."""
-    return {name: _required(hint) for name, hint in get_type_hints(holder).items()}
+    hints = get_type_hints(holder)
+    return {field.name: _required(hints[field.name]) for field in fields(holder)}
 
 
 def map_rows[T](value: T, axis: Any, change: Callable[[Array], Array]) -> T:
@@ -31,7 +32,7 @@ def map_rows[T](value: T, axis: Any, change: Callable[[Array], Array]) -> T:
         if is_dataclass(item) and not isinstance(item, type):
             kinds = field_types(type(item))
             return replace(item, **{name: mapped(getattr(item, name), kinds[name]) for name in kinds})
-        if isinstance(item, tuple):
+        if get_origin(kind) is tuple and item is not None:
             return tuple(mapped(part, get_args(kind)[0]) for part in item)
         return change(item) if kind is axis and item is not None else item
 
@@ -46,7 +47,6 @@ def scatter_rows(values: Array, used: Array) -> Array:
 
 
 def _required(hint: Any) -> Any:
-    if get_origin(hint) is not Union:
-        return hint
-    (kind,) = (kind for kind in get_args(hint) if kind is not NoneType)
-    return kind
+    return (
+        next(kind for kind in get_args(hint) if kind is not NoneType) if get_origin(hint) is Union else hint
+    )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wsvd_cli.engine.jit import kernel
-from wsvd_cli.engine.source import Array, Rows, RowSource, csr_parts
+from wsvd_cli.engine.source import Array, Rows, RowSource, csr_parts, first_large_decimal
 from wsvd_cli.engine.sweep import Runner, Sums
 
 _ODDITIES = ("missing", "infinite", "negative", "fractional")
@@ -64,20 +64,36 @@ def measure_matrix(runner: Runner, source: RowSource, genes: Array | None = None
     )
 
 
-def _entries(rows: Rows) -> tuple[Array, Array, Array]:
+class _Entries(NamedTuple):
+    offsets: Array
+    columns: Array
+    values: Array  # float32
+    rounded: tuple[int, int, float] | None  # the first entry that is whole only by rounding
+
+
+def _entries(rows: Rows) -> _Entries:
     """As `csr_parts`, but a well-filled block keeps its zeros, which cost less to look at than to remove."""
+    dtype = np.float64 if rows.dtype == np.float64 else np.float32
     if not isinstance(rows, np.ndarray) or 3 * np.count_nonzero(rows[::16]) < rows[::16].size:
-        return csr_parts(rows)
-    height, width = rows.shape
-    columns = np.tile(np.arange(width, dtype=np.int32), height)
-    return np.arange(height + 1) * width, columns, np.require(rows, np.float32, ["C", "W"]).ravel()
+        offsets, columns, values = csr_parts(rows, dtype)
+    else:
+        height, width = rows.shape
+        offsets, columns = np.arange(height + 1) * width, np.tile(np.arange(width, dtype=np.int32), height)
+        values = np.require(rows, dtype, ["C", "W"]).ravel()
+    at = first_large_decimal(values) if rows.dtype.kind == "f" else None
+    rounded = (
+        None if at is None else (int(np.searchsorted(offsets, at, "right")) - 1, columns[at], values[at])
+    )
+    return _Entries(offsets, columns, values.astype(np.float32, copy=False), rounded)
 
 
-def _survey_block(parts: tuple[Array, Array, Array], _: None, counted: Array) -> tuple[None, Sums]:
-    cell_total, genes = np.zeros(len(parts[0]) - 1), np.zeros((len(counted), 4))
+def _survey_block(parts: _Entries, _: None, counted: Array) -> tuple[None, Sums]:
+    cell_total, genes = np.zeros(len(parts.offsets) - 1), np.zeros((len(counted), 4))
     odd = np.full((len(_ODDITIES), 3), -1.0)
     entry = np.full((len(cell_total), 2), -1.0)
-    _tally(*parts, counted, cell_total, genes, odd, entry)
+    _tally(*parts[:3], counted, cell_total, genes, odd, entry)
+    if parts.rounded and odd[-1, 0] < 0:
+        odd[-1] = parts.rounded
     return None, {"entry": [entry], "cell_total": [cell_total], "genes": genes, "odd": [odd]}
 
 

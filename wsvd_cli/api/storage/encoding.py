@@ -98,7 +98,7 @@ class Decoder:
         return self.decode(kind, (stored or {}).get(name), _within(path, name))
 
     def _rows(self, entry: dict[str, Any], n_rows: int) -> Array:
-        values = np.empty(0)
+        values: Any = np.empty(0)
         if "slot" in entry:
             group, name = entry["slot"]
             is_column = group in _AXES.values()
