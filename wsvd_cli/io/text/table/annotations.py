@@ -13,7 +13,7 @@ EDGE = 40
 
 _ANNOTATION = f"{conventions.CELL_ANNOTATION}|{conventions.GENE_ANNOTATION}"
 _SUMMARY = conventions.CONTROLS["summary rows"].starts
-_MEANT_AS_NUMBER = r"(?i)[-+−<>$€£ ]*(inf(inity)?|[.,]?\d[\d.,'\s]*(e[-+]?\d+)?%?)|#[a-z/0]+[!?]"
+_MEANT_AS_NUMBER = re.compile(r"(?i)[-+−<>$€£ ]*(inf(inity)?|[.,]?\d[\d.,'\s]*(e[-+]?\d+)?%?)|#[a-z/0]+[!?]")
 _MAX_UNKNOWN = 5  # annotations in a row that only their place gives away
 _ENOUGH_FOR_COORDINATES = 8
 
@@ -25,7 +25,7 @@ def is_annotation(heading: str) -> bool:
 
 def is_numeric(field: str) -> bool:
     """Whether this was meant as a number. A badly written one must be refused, not taken for text."""
-    return bool(re.fullmatch(_MEANT_AS_NUMBER, field))
+    return bool(_MEANT_AS_NUMBER.fullmatch(field))
 
 
 def is_text(fields: Sequence[str]) -> bool:

@@ -58,7 +58,7 @@ class Splitter:
             texts += tuple(last)
         if "\n" in rest or (self._separator == WHITESPACE and not rest.strip()):
             raise wrong_length(self.layout.head, line)
-        return list(map(_unquoted, texts)), rest
+        return list(map(_unquoted if '"' in line.text else str.strip, texts)), rest
 
     def _is_whole(self, numbers: str, last: list[str]) -> bool:
         """Whether a split at the last separators cut no quoted field, and met no empty fields beyond."""

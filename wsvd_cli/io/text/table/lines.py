@@ -24,7 +24,7 @@ class Line(NamedTuple):
     @property
     def is_remark(self) -> bool:
         """Whether this is a comment, rather than a row whose name starts with #."""
-        return bool(_REMARK.match(self.text))
+        return self.text[0] == "#" and bool(_REMARK.match(self.text))
 
 
 def read_lines(name: str, stream: IO[str]) -> Iterator[Line]:
@@ -37,7 +37,7 @@ def read_lines(name: str, stream: IO[str]) -> Iterator[Line]:
                 f"{name}, line {number:,} {fault}. Give a table in UTF-8, or an h5ad, h5 or mtx file."
             )
         joined = 0
-        while _has_open_quote(text):
+        while '"' in text and _has_open_quote(text):
             _, following = next(lines, (0, ""))
             if not following or (joined := joined + 1) > _MAX_LINES_IN_QUOTES:
                 raise DataError(

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, filterfalse
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,8 @@ def read_table(path: Path, options: ReadOptions, workspace: Workspace) -> Parsed
         lines = read_lines(name, stream)
         top = take_head(lines)
         head = split_head(name, top)
-        body = (line for line in chain(top, lines) if line.number > head.line and not line.is_remark)
+        below = chain((line for line in top if line.number > head.line), lines)
+        body = filterfalse(attrgetter("is_remark"), below)
         if roles := report_columns(head):
             options.refuse_columns(f"{name}, a report with one column of values")
             return read_report(head, roles, body)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 
 from wsvd_cli.io.text.files import split_fields
 from wsvd_cli.io.text.table.annotations import EDGE, Edge
@@ -26,11 +26,10 @@ class AnnotationRows:
         first = list(islice(body, EDGE))
         leading = self._count(first)
         self._set_aside([*self._layout.head.above, *first[:leading]])
-        last: deque[Line] = deque()
-        for line in chain(first[leading:], body):
+        last = deque([*first[leading:], *islice(body, leading)], EDGE)
+        for line in body:
+            yield last[0]
             last.append(line)
-            if len(last) > EDGE:
-                yield last.popleft()
         lines = list(last)
         kept = len(lines) - self._count(lines[::-1])
         self._set_aside(lines[kept:])
