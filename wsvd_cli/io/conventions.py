@@ -98,7 +98,7 @@ GENE_SYMBOL = (
 
 # Headings of a column of names
 
-CELL_HEADING = r"(cell|barcode|cellbarcode|spot|obs|bc)s?(ids?|names?|index|wells)?"
+CELL_HEADING = r"(cell|barcode|cellbarcode|spot|obs|bc)s?(ids?|names?|index|wells)?|entityid"
 SAMPLE_HEADING = r"(sample|patient|subject)s?(ids?|names?)?"
 PROTEIN_HEADING = (
     r"(pg|majority)?(protein|peptide|uniprot)s?(groups?|accessions?|sequence)?(ids?|names?)?|pggenes"
@@ -122,7 +122,7 @@ CELL_ANNOTATION = (
     r"|(center|centre|centroid|coord|pos|spatial|global)[xyz]((global|local)(px|mm))?|(array|image)(row|col)"
     r"|(cell|nucleus)(area|size|volume)|n(counts?|features?|genes?|umis?|reads)(rna|adt|bycounts)?"
     r"|(log1[0p]?)?total(counts?|umis?|reads)(mt)?|(percent|pct|pctcounts)(mt|mito|ribo)"
-    r"|sizefactors?|lib(rary)?size|(doublet|g2m)score"
+    r"|sizefactors?|lib(rary)?size|(doublet|g2m)score|(min|max)[xy]"
 )
 GENE_ANNOTATION = (
     r"chr|chrom|chromosome(name)?|seqnames?|strand|(gene|tx|transcript|chrom)(start|end)(bp)?"
@@ -135,6 +135,7 @@ GENE_ANNOTATION = (
     r"|numberpsm|maxpepprob|referenceintensity|indistinguishableproteins"  # FragPipe
     r"|(total|unique|razor)(intensity|peptides|spectralcount)|(protein|toppeptide)probability"
     r"|pg(genes|protein[a-z]+|molecularweight|[pq]value|cscore|coverage)"  # Spectronaut
+    r"|row(mz|retentiontime)"  # MZmine
 )
 # Plain words, which count only at the edge of a table, and only on their own axis: GC and MAX are genes.
 _TOTALS = r"totals?|sum|grandtotal|mean|average|(row|col)(sum|mean)s?|id|index|unnamed\d+"
