@@ -66,6 +66,12 @@ def test_annotations_go_to_obs_or_var(axis, first, transposed, style, tmp_path, 
         assert f"annotations ({len(about)}: " in dataset.left_out()
 
 
+def test_more_annotations_than_genes(tmp_path, read):
+    about = pd.DataFrame({f"note {number}": "some text" for number in range(90)}, CELLS)
+    about.join(counts()).to_csv(tmp_path / "a.csv")
+    assert_array_equal(read(tmp_path / "a.csv").values, COUNTS)
+
+
 def test_totals_are_annotations(tmp_path, opened):
     table = counts().assign(Total=COUNTS.sum(1))
     table.loc["Sum"] = table.sum()

@@ -90,7 +90,7 @@ class _RunRows:
         nothing = np.zeros(stop - start, np.int32), np.zeros(0, np.int32), np.zeros(0, self.dtype)
         with reading(self.name):
             lengths, genes, values = zip(nothing, *_parts(self.runs, start, stop), strict=True)
-            return _csr(np.concatenate(values), np.concatenate(genes), sum(lengths), self.shape[1])
+            return _csr(np.concatenate(values), np.concatenate(genes), np.sum(lengths, 0), self.shape[1])
 
 
 class Assembler:

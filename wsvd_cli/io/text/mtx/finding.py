@@ -28,14 +28,14 @@ def find_matrix(folder: File, genome: str | None) -> File:
         )
     names = [str(file).removeprefix(str(folder)).lstrip("/\\") for file in found]
     if genome is not None and len(found) > 1:  # a single matrix may hold several genomes
-        found = [file for file in found if _parent(file).name == genome]
+        found = [file for file in found if parent(file).name == genome]
         if not found:
             raise UsageError(f"{folder} has no folder for the genome {genome!r}. It holds: {listed(names)}.")
     main = [file for file in found if "matrix" in plain_name(file)]
     if (
         len(main) == 1
         and plain_name(main[0]) == "matrix.mtx"
-        and len({str(_parent(file)) for file in found}) == 1
+        and len({str(parent(file)) for file in found}) == 1
     ):
         return main[0]  # STARsolo puts its multimapper matrices beside it
     if len(found) > 1:
@@ -49,7 +49,7 @@ def find_matrix(folder: File, genome: str | None) -> File:
 
 def find_labels(matrix: File, axis: Axis) -> File | None:
     """The file beside `matrix` that is named for that axis, and for its sample rather than another's."""
-    files = list(_visible(_parent(matrix)))
+    files = list(_visible(parent(matrix)))
     ranked = []
     for file in files:
         labels = _Labels.of(file)
@@ -115,7 +115,7 @@ def _nearest_matrices(folder: File) -> list[File]:
         unique: dict[str, File] = {}
         for file in filter(is_matrix_file, files):
             if not file.is_dir():  # one matrix may be there packed and unpacked
-                unique.setdefault(f"{_parent(file)}/{_stem(file)}", file)
+                unique.setdefault(f"{parent(file)}/{_stem(file)}", file)
         if unique:
             return list(unique.values())
         folders = [file for file in files if file.is_dir()]
@@ -127,7 +127,7 @@ def _visible(folder: File) -> Iterator[File]:
     return (file for file in sorted(files, key=str) if not file.name.startswith((".", "__MACOSX")))
 
 
-def _parent(file: File) -> File:
+def parent(file: File) -> File:
     return file.parent  # type: ignore[return-value]
 
 

@@ -14,7 +14,7 @@ from wsvd_cli.io.parsed import Frame, ParsedDataset
 from wsvd_cli.io.sources import select_columns
 from wsvd_cli.io.text.files import File, open_bytes, plain_name
 from wsvd_cli.io.text.mtx.entries import Header, read_entries, read_header
-from wsvd_cli.io.text.mtx.finding import find_labels
+from wsvd_cli.io.text.mtx.finding import find_labels, parent
 from wsvd_cli.io.text.mtx.labels import read_labels
 from wsvd_cli.io.workspace import Workspace
 
@@ -52,7 +52,7 @@ def read_mtx(file: File, options: ReadOptions, workspace: Workspace) -> ParsedDa
 
 def _genes_to_keep(file: File, genes: Frame, genome: str | None) -> Array | None:
     """Cell Ranger 2 gives each genome a folder. Later versions put them in one matrix."""
-    if "genome" not in genes.columns and file.parent.name == genome:
+    if "genome" not in genes.columns and parent(file).name == genome:
         return None
     return genes_of_genome(str(file), genes, genome)
 

@@ -18,6 +18,11 @@ _MAX_UNKNOWN = 5  # annotations in a row that only their place gives away
 _ENOUGH_FOR_COORDINATES = 8
 
 
+def outermost[Item](items: Sequence[Item]) -> list[Item]:
+    """Those near either edge."""
+    return [*items[:EDGE], *items[EDGE:][-EDGE:]]
+
+
 def is_annotation(heading: str) -> bool:
     """Whether this heading is an annotation's wherever it stands."""
     return is_heading(heading, _ANNOTATION)

@@ -8,13 +8,12 @@ from statistics import mode
 
 from wsvd_cli.errors import DataError
 from wsvd_cli.events import log
-from wsvd_cli.io import conventions
 from wsvd_cli.io.failures import quoted
 from wsvd_cli.io.text.files import WHITESPACE, split_fields
 from wsvd_cli.io.text.scanner import read_number
 from wsvd_cli.io.text.table.annotations import EDGE, is_numeric, is_text
 from wsvd_cli.io.text.table.lines import Line
-from wsvd_cli.io.text.table.orientation import is_heading
+from wsvd_cli.io.text.table.orientation import CORNER, is_heading
 
 _HEAD_LINES = 500
 _HEAD_CHARACTERS = 2**18
@@ -137,7 +136,7 @@ def _is_one_short(header: list[str], rows: list[list[str]]) -> bool:
     beyond = [row[len(header)] for row in rows if len(row) > len(header)]
     if 2 * len(beyond) <= len(rows) or not any(beyond):
         return False
-    has_corner = is_heading("".join(header[:1]), f"{conventions.CELL_HEADING}|{conventions.GENE_HEADING}")
+    has_corner = is_heading("".join(header[:1]), CORNER)
     return not has_corner or is_text([row[1] for row in rows if len(row) > 1])
 
 

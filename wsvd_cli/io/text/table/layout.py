@@ -10,18 +10,24 @@ from fnmatch import fnmatchcase
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log
 from wsvd_cli.io import conventions
-from wsvd_cli.io.conventions import squeezed
 from wsvd_cli.io.dataset import Orientation
 from wsvd_cli.io.failures import listed, quoted
 from wsvd_cli.io.options import ReadOptions
-from wsvd_cli.io.text.table.annotations import EDGE, Edge, counts_rows, is_annotation, is_numeric, is_text
+from wsvd_cli.io.text.table.annotations import (
+    EDGE,
+    Edge,
+    is_annotation,
+    is_numeric,
+    is_text,
+    outermost,
+)
 from wsvd_cli.io.text.table.head import Head
+from wsvd_cli.io.text.table.naming import naming_columns
 from wsvd_cli.io.text.table.orientation import is_heading, leaning, most_are, orientation_of
 
 MAX_ANNOTATIONS = 1000
 _WIDE = 30  # columns: with fewer, "area" may well be one of the measurements
 _ENOUGH_ALIKE = 10
-_NAMES = f"{conventions.CELL_HEADING}|{conventions.GENE_HEADING}"
 _PHRASE = r"^[a-z]+([_. ][A-Za-z]+)+$"
 
 
@@ -46,7 +52,7 @@ class Layout:
 
 def find_layout(head: Head, options: ReadOptions) -> Layout:
     """The layout that the options give or the file shows."""
-    naming = _naming(head)
+    naming = naming_columns(head)
     cells_in = _orientation(head, naming, options.cells_in)
     others = [at for at in range(len(head.headings)) if at not in naming]
     quantity = None
@@ -78,58 +84,10 @@ def quantity_pattern(quantity: str) -> re.Pattern[str]:
     return re.compile(quantity.replace("_", "[ ._]"), re.IGNORECASE)
 
 
-def _outer[Item](items: Sequence[Item]) -> list[Item]:
-    return [*items[:EDGE], *items[EDGE:][-EDGE:]]
-
-
-def _naming(head: Head) -> tuple[int, ...]:
-    """The first column, unless it holds no names and another does."""
-    outer = _outer(range(len(head.headings)))
-    words = {squeezed(head.headings[at]): at for at in reversed(outer)}
-    for heading in conventions.NAMING_HEADINGS:
-        if heading in words and _is_distinct(head.column(words[heading])):
-            return (words[heading],)
-    corner, first = head.headings[0], head.column(0)
-    in_field = words.get("cellid", -1), words.get("fov", -1)
-    if min(in_field) == 0 and (in_field[0] or corner == "cell_ID") and not is_text(head.column(in_field[0])):
-        return in_field  # CosMx
-    is_named = not corner or is_heading(corner)
-    holds_names = _is_distinct(first) and (is_text(first) or is_named) and not counts_rows(first)
-    if not holds_names and not is_heading(corner, _NAMES):
-        for at in outer[1:]:
-            if _could_name(head.headings[at], head.column(at)):
-                return (at,)
-    return (0,) if is_named or _has_row_names(head.name, corner, first) else ()
-
-
-def _could_name(heading: str, fields: list[str]) -> bool:
-    if not is_text(fields):
-        return is_annotation(heading) and is_heading(heading) and _is_distinct(fields)
-    return _is_distinct(fields) and (not heading or is_heading(heading) or leaning(fields) != 0)
-
-
-def _is_distinct(fields: list[str]) -> bool:
-    return len(set(fields)) >= 0.9 * len(fields)
-
-
-def _has_row_names(name: str, corner: str, first: list[str]) -> bool:
-    if any(re.match(r"0\d", field) or is_text([field]) for field in first):
-        return True
-    if len(set(first)) == len(first) and all(map(str.isdigit, first)) and not is_annotation(corner):
-        raise DataError(
-            f"The first column of {name}, {quoted(corner)}, could hold names or values. "
-            'If they are names, call the column "id"; if not, put a column of names before it.'
-        )
-    log.warning(
-        f"The first column of {name}, {quoted(corner)}, holds values, so the rows are numbered from 0."
-    )
-    return False
-
-
 def _orientation(head: Head, naming: tuple[int, ...], given: Orientation | None) -> Orientation | None:
     corner, rows = (head.headings[naming[0]], head.column(naming[0])) if naming else ("", [])
     columns = head.headings[bool(naming) :]
-    found = orientation_of(corner, rows, columns, _outer(columns))
+    found = orientation_of(corner, rows, columns, outermost(columns))
     if given and found and given != found:
         log.warning(
             f"The labels of {head.name} suggest cells in {found}. Reading cells in {given}, as asked."
@@ -142,7 +100,7 @@ def _matching(head: Head, columns: list[int], pattern: str) -> list[int]:
     named, searched = [at for at in columns if fnmatchcase(head.headings[at], pattern)], []
     with suppress(re.error):
         searched = [at for at in columns if re.search(pattern, head.headings[at])]
-    ends = {*_outer(named), *_outer(searched)}
+    ends = {*outermost(named), *outermost(searched)}
     known = {at for at in ends if is_annotation(head.headings[at]) or is_text(head.column(at))}
     for found in (set(named) - known, set(searched) - known, named, searched):
         if found:
@@ -180,15 +138,16 @@ def _within_edges(head: Head, columns: list[int], cells_in: Orientation | None) 
     )
     inner = columns
     for _ in ("first", "last"):
-        edge = _edge(head, inner[: 2 * EDGE], among_genes, plain_words)
-        inner = inner[edge.annotations() :][::-1]
+        while length := _edge(head, inner[: 2 * EDGE], among_genes, plain_words).annotations():
+            inner = inner[length:]
+        inner = inner[::-1]
     if not inner:
         raise DataError(
             f"{head.name} has annotations ({listed(headings)}) but no column of measurements. "
             "Give the table of values instead, or name its columns with --columns."
         )
     names = [head.headings[at] for at in inner]
-    _check_headings(head, names, _edge(head, _outer(inner), among_genes, plain_words), inner != columns)
+    _check_headings(head, names, _edge(head, outermost(inner), among_genes, plain_words), inner != columns)
     if len(inner) < _WIDE and leaning(names) == 0:
         _check_not_metadata(head, names, [at for at in columns if at not in inner], among_genes)
     return inner
@@ -201,7 +160,7 @@ def _edge(head: Head, columns: list[int], among_genes: bool, plain_words: bool) 
 
 def _check_headings(head: Head, names: list[str], edge: Edge, is_annotated: bool) -> None:
     """Ask if the columns that are left are not all of one kind."""
-    outer = _outer(names)
+    outer = outermost(names)
     if stray := next(filter(is_annotation, outer), None):
         raise _in_doubt(head, f"the annotation {quoted(stray)} stands among them")
     if not edge.among_genes:

@@ -7,6 +7,9 @@ from wsvd_cli.io import conventions
 from wsvd_cli.io.conventions import squeezed
 from wsvd_cli.io.dataset import Orientation
 
+CORNER = f"{conventions.CELL_HEADING}|{conventions.GENE_HEADING}"
+"""Headings that say what the rows are."""
+
 _ENOUGH_LABELS = 1000
 _NAME_HEADING = "|".join(
     (
