@@ -43,6 +43,7 @@ benchmark-integration: ARGS = batches splits --data $(DATA)
 benchmark-gaussian: ARGS = simulation weighted missing real large --data $(DATA) --rscript $(RSCRIPT)
 benchmark-reading: ARGS = benchmarks/work/reading
 benchmark-scale: ARGS = sizes
+benchmark-report: ARGS = --data $(DATA)
 benchmark-libraries: ARGS = vectors cholesky dask
 
 # The two variables would hold every tool's OpenBLAS to kernels for another CPU.

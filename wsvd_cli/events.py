@@ -60,6 +60,20 @@ def listening(handler: logging.Handler, level: int = logging.DEBUG) -> Iterator[
         log.setLevel(before)
 
 
+@contextmanager
+def muted() -> Iterator[None]:
+    """Drop the enclosed work's records: it is a means to an end, and no result of the user's."""
+
+    def nothing(_: logging.LogRecord) -> bool:
+        return False
+
+    log.addFilter(nothing)
+    try:
+        yield
+    finally:
+        log.removeFilter(nothing)
+
+
 def note(section: str, **facts: object) -> None:
     """Add facts to a section of the JSON log."""
     log.debug("%s: %s", section, facts, extra={"facts": {section: facts}})

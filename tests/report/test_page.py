@@ -1,5 +1,6 @@
 import html
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -21,9 +22,12 @@ AWKWARD = ["<script>alert(1)</script>", '"><img src=x>', "$\\frac{a$ &amp; {{ 7 
 INSPECTOR = """<iframe src="report.html" width="1200" onload="
   const page = this.contentDocument, all = query => [...page.querySelectorAll(query)];
   document.querySelector('pre').textContent = JSON.stringify({
-    pictures: Object.fromEntries(all('img').map(image => [image.alt, image.naturalWidth])),
-    outside: all('script, link, a, iframe, img:not([src^=data])').length,
-    legend: all('#legend bdi').map(label => label.textContent),
+    pictures: Object.fromEntries(all('svg').map(svg => [svg.ariaLabel, svg.getBoundingClientRect().width])),
+    dots: all('#maps svg').map(svg => [...svg.querySelectorAll('path:not(.axes)')]
+      .filter(path => getComputedStyle(path).stroke != 'none')
+      .reduce((sum, path) => sum + path.getAttribute('d').split('M').length - 1, 0)),
+    outside: all('script, link, a, iframe, img').length,
+    legend: all('#maps figure:first-child .legend bdi').map(label => label.textContent),
     genes: all('#components td bdi').map(gene => gene.textContent),
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
   })"></iframe><pre></pre>"""
@@ -44,22 +48,25 @@ def page(tmp_path):
     def text_of(data, **options):
         write_report(MemoryDataset(data), tmp_path / "report.html", **options)
         body = (tmp_path / "report.html").read_text("utf-8").partition("<body>")[2]
-        return " ".join(html.unescape(re.sub(r"<img [^>]*alt=(.*?)>|<[^>]*>", r"\1", body)).split())
+        return " ".join(html.unescape(re.sub(r"<[^>]*>", "", body)).split())
 
     return text_of
 
 
 def test_a_browser_shows_every_picture_and_labels_as_text(fitted, page, tmp_path):
     browser = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("no Chromium")
-    page(fitted, color="<i>kind")
+    page(fitted, colours=["<i>kind", "depth"])
     (tmp_path / "inspector.html").write_text(INSPECTOR)
-    flags = ["--headless", "--no-sandbox", "--allow-file-access-from-files", f"--user-data-dir={tmp_path}/p"]
+    flags = ["--headless", "--allow-file-access-from-files", f"--user-data-dir={tmp_path}/p"]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     command = [browser, *flags, *offline, "--dump-dom", (tmp_path / "inspector.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=120).stdout
     seen = json.loads(html.unescape(re.search(r"<pre>(.*)</pre>", dom)[1]))
 
-    assert len(seen["pictures"]) == 7 and min(seen["pictures"].values()) > 300
+    assert len(seen["pictures"]) == 9 and min(seen["pictures"].values()) > 250
+    assert list(seen["pictures"])[:3] == ["<i>kind", "depth", "batch"]
+    assert seen["dots"] == [497] * 5
     assert (seen["outside"], seen["overflow"]) == (0, 0)
     assert seen["legend"] == AWKWARD
     assert seen["genes"][0] == fitted.var_names[fitted.varm["PCs"][:, 0].argmax()]
@@ -68,21 +75,20 @@ def test_a_browser_shows_every_picture_and_labels_as_text(fitted, page, tmp_path
 
 def test_it_says_what_was_left_out(fitted, page):
     text = page(fitted)
-    assert "Converged" in text and "Cells used497 of 500" in text
+    assert "The fit settled" in text and "Cells used497 of 500" in text
     assert re.search(r"left out\? 3\s*cells", text)
-    assert "coloured by batch" in text
+    assert "2 batch2" in text
 
 
 def test_it_warns_of_a_fit_that_stopped_early_and_finds_it_by_key(fitted, page):
     data = wsvd_cli.poisson_fit(fitted, rank=3, max_iter=1, batch="batch", key_added="short", copy=True)
-    text = page(data, key="short", color="depth")
-    assert "Not converged" in text and "--max-iter" in text
-    assert "follows batch" not in text
+    text = page(data, key="short", colours=["depth"])
+    assert "failConvergence" in text and "--max-iter" in text
 
 
 @pytest.mark.parametrize(
     ("model", "options", "title"),
-    [("ppca", {"rank": 1}, "Probabilistic PCA"), ("fit", {"noise": "gene"}, "Weighted SVD")],
+    [("ppca", {"rank": 1}, "probabilistic PCA"), ("fit", {"noise": "gene"}, "weighted SVD")],
 )
 def test_it_suits_the_gaussian_models(page, model, options, title):
     rng = np.random.default_rng(0)
@@ -91,7 +97,7 @@ def test_it_suits_the_gaussian_models(page, model, options, title):
     data = anndata.AnnData(values)
     data.obs["barcode"] = pd.Categorical(data.obs_names)
     getattr(wsvd_cli, model)(data, **options)
-    text = page(data, color="barcode")
+    text = page(data, colours=["barcode"])
     assert title in text and "values observed" in text and "all others (20)" in text
     assert ("share one σ²" in text) == (model == "ppca")
     assert not re.search(r"\bnan\b", text)
@@ -101,18 +107,20 @@ def test_a_file_without_its_matrix_is_reported_without_depth(fitted, page, caplo
     data = fitted.copy()
     data.X = None
     assert "total count" not in page(data)
-    assert "leaves out depth" in caplog.text
+    assert "some checks are skipped" in caplog.text
 
 
-def test_a_projection_says_whose_fit_it_shows(fitted, page):
+def test_a_projection_shows_its_own_checks_and_not_the_references_fit(fitted, page):
     new = anndata.AnnData(fitted.X[:80, :150], var=fitted.var.iloc[:150, :0])
     wsvd_cli.project(new, reference=fitted)
-    assert "were projected onto" in page(new)
+    text = page(new)
+    assert "Projected onto" in text and "Fit of the new cells" in text and "Novelty" in text
+    assert "Convergence" not in text and "explained" not in text
 
 
 def test_mistakes_are_named(fitted, page):
     with pytest.raises(UsageError, match="Did you mean 'label'"):
-        page(fitted, color="Label")
+        page(fitted, colours=["Label"])
     with pytest.raises(DataError, match="holds no fit"):
         page(simulate.counts(20, 20))
 

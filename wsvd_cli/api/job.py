@@ -23,7 +23,7 @@ from wsvd_cli.io.study.metadata import WithMetadata, join_metadata
 from wsvd_cli.io.study.sheet import Sheet
 from wsvd_cli.io.workspace import Workspace
 from wsvd_cli.io.write.atomic import check_output
-from wsvd_cli.settings.commands import Annotating, CellMetadata, Common
+from wsvd_cli.settings.commands import Annotating, CellMetadata, Common, Report
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -100,15 +100,15 @@ def open_data(
 ) -> Iterator[Dataset]:
     """A file, an AnnData or a study as a data set, with any `--obs` if it is the command's input.
 
-    For a cluster, matrices stay on disk for the workers to read.
+    Matrices stay on disk for a cluster's workers to read, and for a report, which only samples them.
     """
     metadata = settings.obs if as_input and isinstance(settings, CellMetadata) else None
     if metadata:
         with reading(metadata):
             Path(metadata).stat()
-    on_cluster = isinstance(settings, Annotating) and settings.scheduler is not None
+    on_disk = isinstance(settings, Report) or getattr(settings, "scheduler", None) is not None
     memory = int(MATRIX_SHARE * _memory(settings))
-    workspace = Workspace(0 if on_cluster else memory, _scratch(settings, output), _threads(settings))
+    workspace = Workspace(0 if on_disk else memory, _scratch(settings, output), _threads(settings))
     with workspace.cleanup as stack:
         with stage("reading"):
             if isinstance(data, Path | str):

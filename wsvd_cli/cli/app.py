@@ -1,7 +1,7 @@
 """The commands. Each imports what it needs only when it runs, so that `--help` is instant."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -119,13 +119,17 @@ def project(source: Path, output: Path, settings: Project) -> None:
     example="wsvd report fitted.h5ad --color label -o report.html",
 )
 def report(source: Path, output: Path, settings: Report) -> None:
-    """Plots to judge a fit by, as one HTML page."""
+    """Checks and plots to judge a fit by, as one HTML page.
+
+    Each check passes, warns or fails. With --log the verdicts are in the JSON too.
+    """
     from wsvd_cli.api import files, job
     from wsvd_cli.report import write_report
 
     files.check_destination(output, ".html", ".htm")
+    threads, memory = settings.threads, cast(int | None, settings.memory)
     with job.open_data(source, settings, output, as_input=True) as dataset:
-        write_report(dataset, output, settings.color, settings.key)
+        write_report(dataset, output, settings.color, settings.key, threads=threads, memory=memory)
 
 
 @command(

@@ -1,4 +1,4 @@
-"""Plots and the HTML page that holds them."""
+"""Checks of a fit, and the HTML page that shows them."""
 
 from wsvd_cli.report.page import write_report
 

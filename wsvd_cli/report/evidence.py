@@ -1,108 +1,101 @@
-"""The numbers behind the report. Samples of the cells keep their cost apart from the size of the data."""
+"""All that the checks and the page look at, gathered once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
-from wsvd_cli.engine.source import Array, RowSource, csr_parts
-from wsvd_cli.errors import UsageError, suggestion
-from wsvd_cli.io.dataset import Categories, Dataset
+from wsvd_cli.api.storage.reading import Stored
+from wsvd_cli.engine.source import Array
+from wsvd_cli.errors import DataError
+from wsvd_cli.events import log
+from wsvd_cli.io.dataset import Categories
+from wsvd_cli.models.result import Result
+from wsvd_cli.report.columns import Column, cells_to_draw, correlations, read_column, rows_of
+from wsvd_cli.report.neighbours import nearest
+from wsvd_cli.report.sample import Sample, read_sample
 
-type Column = Array | Categories
-
-MOST_CELLS = 10_000
-MOST_GROUPS = 40
-_RUN = 100  # cells read from the matrix at a time
-_LEAST_PER_GROUP = 50
+_USUAL_BATCHES = ("batch", "sample")
+_TOP_GENES = 6
 
 
 @dataclass(frozen=True)
-class Depth:
-    """How much was seen of some cells."""
+class Evidence:
+    """A stored fit, the columns that go with it, and bounded samples of its cells."""
 
-    cells: Array
-    total: Array
-    detected: Array  # entries that are neither zero nor missing
+    stored: Stored
+    result: Result
+    batches: dict[str, Categories]
+    colours: dict[str, Column]
+    sample: Sample | None
 
+    @classmethod
+    def of(cls, stored: Stored, colours: Sequence[str]) -> Evidence:
+        dataset, result = stored.dataset, stored.result()
+        if not result.cells_used.any():
+            raise DataError(f"None of the cells in {dataset.name} was fitted, so there is nothing to report.")
+        columns = {name: read_column(dataset, name) for name in colours}
+        if (sample := read_sample(stored, result)) is None:
+            log.warning(
+                "%s no longer holds the values that were fitted, so some checks are skipped.", dataset.name
+            )
+        return cls(stored, result, _batches(stored, result.cells_used), columns, sample)
 
-def measure_depth(source: RowSource, used: Array) -> Depth:
-    """Read the cells that were used: all, or if there are many, short runs evenly spread over the file."""
-    starts = np.unique(np.flatnonzero(used) // _RUN) * _RUN
-    starts = starts[np.unique(np.linspace(0, len(starts) - 1, MOST_CELLS // _RUN).round().astype(int))]
-    cells, total, detected = [], [], []
-    for start in starts.tolist():
-        stop = min(start + _RUN, len(used))
-        offsets, columns, values = csr_parts(source.read(start, stop))
-        values = np.where(np.isfinite(values), values, 0)
-        rows = sparse.csr_array((values, columns, offsets), shape=(stop - start, source.shape[1]))
-        rows = rows[used[start:stop]]
-        cells.append(start + np.flatnonzero(used[start:stop]))
-        total.append(rows.sum(axis=1))
-        detected.append((rows != 0).sum(axis=1))
-    return Depth(np.concatenate(cells), np.concatenate(total), np.concatenate(detected))
+    @cached_property
+    def drawn(self) -> Array:
+        """The cells on the maps, in random order."""
+        return cells_to_draw(self.result.cells_used, self.colours.values())
 
+    @cached_property
+    def points(self) -> Array:
+        return self.result.embedding[self.drawn]
 
-def read_column(dataset: Dataset, name: str, as_groups: bool = False) -> Column:
-    """An obs column. Booleans and a few whole numbers, such as clusters, count as groups."""
-    if name not in dataset.keys("obs"):
-        raise UsageError(
-            f"{dataset.name} has no obs column {name!r}. {suggestion(name, dataset.keys('obs'))}"
-        )
-    column = dataset.column("obs", name)
-    if isinstance(column, Categories):
-        return column
-    present = np.isfinite(column)
-    levels = np.unique(column[present])
-    if not as_groups and (len(levels) > MOST_GROUPS or np.any(levels % 1)):
-        return np.where(present, column, np.nan)
-    names = [str(level).removesuffix(".0") for level in levels]
-    return Categories(np.where(present, np.searchsorted(levels, column), -1), np.array(names, object))
+    @cached_property
+    def neighbours(self) -> Array:
+        """Among the `points`."""
+        return nearest(self.points)
 
+    @cached_property
+    def measures(self) -> dict[str, Array]:
+        """The technical measures of the sample's cells."""
+        return self.sample.technical(self.stored.dataset, self.result.of_counts) if self.sample else {}
 
-def rows_of(column: Column, cells: Array) -> Column:
-    """Those cells' part of a column."""
-    return Categories(column.codes[cells], column.levels) if isinstance(column, Categories) else column[cells]
+    @cached_property
+    def technical(self) -> dict[str, Array]:
+        """The components' correlations with each of those that varies."""
+        return correlations(self.result.embedding[self.sample.cells], self.measures) if self.sample else {}
 
+    @cached_property
+    def annotated(self) -> dict[str, Array]:
+        """Their correlations with the batches and the colours."""
+        columns = self.colours | self.batches
+        return correlations(self.points, {name: rows_of(columns[name], self.drawn) for name in columns})
 
-def group_sizes(groups: Categories) -> Array:
-    """The number of cells at each level."""
-    return np.bincount(groups.codes[groups.codes >= 0], minlength=len(groups.levels))
+    def top_genes(self, weights: Array) -> list[str]:
+        """The genes with the highest positive weights."""
+        return [str(self._symbols[gene]) for gene in np.argsort(-weights)[:_TOP_GENES] if weights[gene] > 0]
 
+    def markers(self, chosen: Array) -> str:
+        """A few genes that are high in some of the `points`. Genes with few counts say less."""
+        weights = self.result.axes @ (self.points[chosen].mean(axis=0) - self.points.mean(axis=0))
+        if self.stored.model.needs_counts:
+            weights *= np.exp(np.minimum(self.result.gene_intercept, 0) / 2)
+        return ", ".join(self.top_genes(weights)[:3])
 
-def largest_groups(groups: Categories) -> Array:
-    """The levels that get a colour, in their own order."""
-    sizes = group_sizes(groups)
-    largest = np.argsort(-sizes, kind="stable")[:MOST_GROUPS]
-    return np.sort(largest[sizes[largest] > 0])
-
-
-def cells_to_draw(used: Array, column: Column | None) -> Array:
-    """A seeded sample in random order, topped up so that small groups can be seen."""
-    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(used))
-    drawn = np.arange(len(shuffled)) < MOST_CELLS
-    if isinstance(column, Categories):
-        groups = Categories(column.codes[shuffled], column.levels)
-        for level in largest_groups(groups):
-            drawn[np.flatnonzero(groups.codes == level)[:_LEAST_PER_GROUP]] = True
-    return shuffled[drawn]
+    @cached_property
+    def _symbols(self) -> Array:
+        return self.stored.dataset.gene_symbols()
 
 
-def correlations(scores: Array, column: Column) -> Array | None:
-    """Each component's Pearson r with numbers, or correlation ratio with groups; None if undefined.
-
-    The ratio is adjusted for the number of groups, so that many small ones do not score by chance.
-    """
-    present = column.codes >= 0 if isinstance(column, Categories) else np.isfinite(column)
-    if present.sum() < 3:
-        return None
-    centred = scores[present] - scores[present].mean(axis=0, dtype=np.float64)
-    unit = centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-300)
-    if not isinstance(column, Categories):
-        values = column[present] - column[present].mean(dtype=np.float64)
-        return values @ unit / np.linalg.norm(values) if np.ptp(values) > 0 else None
-    _, codes, sizes = np.unique(column.codes[present], return_inverse=True, return_counts=True)
-    if not 1 < len(sizes) < len(codes):
-        return None
-    between = np.array([(np.bincount(codes, component) ** 2 / sizes).sum() for component in unit.T])
-    return np.sqrt(np.maximum(1 - (1 - between) * (len(codes) - 1) / (len(codes) - len(sizes)), 0))
+def _batches(stored: Stored, used: Array) -> dict[str, Categories]:
+    """The fit's batch columns, or else the first that is named like one, if it has several groups."""
+    keys = stored.dataset.keys("obs")
+    fitted = [name for name in stored.params.get("batch", ()) if name in keys]
+    usual = [key for name in _USUAL_BATCHES for key in keys if key.lower() == name]
+    found = {}
+    for name in fitted or usual:
+        column = read_column(stored.dataset, name, as_groups=True)
+        if isinstance(column, Categories) and 1 < len(np.unique(column.codes[used])) <= used.sum() / 2:
+            found[name] = column
+    return found if fitted else dict(list(found.items())[:1])

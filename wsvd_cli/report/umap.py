@@ -5,39 +5,36 @@ umap-learn spends far longer compiling, in every process, than the whole report 
 
 import numpy as np
 from scipy import sparse
-from sklearn.neighbors import NearestNeighbors
 
 from wsvd_cli.engine.jit import helper, kernel
 from wsvd_cli.engine.source import Array
 
-_NEIGHBOURS = 15  # counting the cell itself
 _EPOCHS = 250
 _REPULSIONS = 5  # for each attraction
 
 
-def umap(scores: Array) -> Array:
+def umap(points: Array, neighbours: Array) -> Array:
     """Two coordinates for each of three or more rows, starting from the first two columns."""
-    graph = fuzzy_graph(scores).tocoo()
-    layout = np.random.default_rng(0).normal(0, 0.01, (len(scores), 2))
-    start = scores[:, :2] - scores[:, :2].mean(axis=0)
+    graph = fuzzy_graph(points, neighbours).tocoo()
+    layout = np.random.default_rng(0).normal(0, 0.01, (len(points), 2))
+    start = points[:, :2] - points[:, :2].mean(axis=0)
     layout[:, : start.shape[1]] += 10 * start / (np.abs(start).max() or 1)
     _descend(layout, graph.row.astype(np.int64), graph.col.astype(np.int64), graph.data)
     return layout
 
 
-def fuzzy_graph(scores: Array) -> sparse.csr_array:
+def fuzzy_graph(points: Array, neighbours: Array) -> sparse.csr_array:
     """The probability that two cells are joined, by either being among the other's nearest."""
-    count = min(_NEIGHBOURS, len(scores))
-    distances, nearest = NearestNeighbors(n_neighbors=count - 1).fit(scores).kneighbors()
-    excess = distances.astype(np.float64) - distances[:, :1]
-    excess /= np.maximum(excess[:, -1:], 1e-30)
+    distances = np.linalg.norm(points[neighbours] - points[:, None], axis=2).astype(np.float64)
+    excess, count = distances - distances.min(axis=1, keepdims=True), neighbours.shape[1]
+    excess /= np.maximum(excess.max(axis=1, keepdims=True), 1e-30)
     # Bisect for the log of each cell's length scale, at which its weights add up to log₂ of their number.
-    log_scale = np.zeros((len(scores), 1))
+    log_scale = np.zeros((len(points), 1))
     for halving in range(20):
         weights = np.exp(-excess / np.exp(log_scale))
-        log_scale -= np.sign(weights.sum(axis=1, keepdims=True) - np.log2(count)) * 8 / 2**halving
-    offsets = np.arange(0, weights.size + 1, count - 1)
-    directed = sparse.csr_array((weights.ravel(), nearest.ravel(), offsets), shape=(len(scores),) * 2)
+        log_scale -= np.sign(weights.sum(axis=1, keepdims=True) - np.log2(count + 1)) * 8 / 2**halving
+    offsets = np.arange(0, weights.size + 1, count)
+    directed = sparse.csr_array((weights.ravel(), neighbours.flatten(), offsets), shape=(len(points),) * 2)
     return directed + directed.T - directed * directed.T
 
 

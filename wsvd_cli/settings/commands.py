@@ -401,8 +401,11 @@ class Project(FitChoice, Normalizing, StandardErrors, CountData, Annotating):
 class Report(FitChoice, CellMetadata, Common):
     """The settings of `report`."""
 
-    color: str | None = setting(
-        default=None, kind=text("COLUMN"), section=OUTPUT, help="The obs column to colour the cells by."
+    color: Sequence[str] = setting(
+        default=(),
+        kind=values.names("COLUMN"),
+        section=OUTPUT,
+        help="An obs column to colour a map of the cells by. Several may be given.",
     )
 
 
