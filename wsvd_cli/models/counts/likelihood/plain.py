@@ -98,6 +98,13 @@ class PlainCounts:
     def count_table(self) -> sparse.csr_array:
         return count_table(self.matrix.col, self.values, np.ones(self.matrix.nnz), self.matrix.shape[1])
 
+    def detected(self, column: Array, wanted: Array) -> sparse.csr_array:
+        """1 for each count of the `wanted` cells. Gene j goes to `column[j]`, or nowhere if that is −1."""
+        cell, gene = self.matrix.coords
+        kept = wanted[cell] & (column[gene] >= 0) & (self.values > 0)
+        shape = len(wanted), int(column.max()) + 1
+        return sparse.csr_array((np.ones(kept.sum(), np.int8), (cell[kept], column[gene[kept]])), shape)
+
     def clipped(self, cell_scale: Array, gene_scale: Array, cell_limit: Array, gene_limit: Array) -> Array:
         """For each count y, min(y · cell_scale · gene_scale, 1 + cell_limit · gene_limit)."""
         cell, gene = self.matrix.coords

@@ -50,6 +50,12 @@ class Tiles(NamedTuple):
             self.n_genes,
         )
 
+    def detected(self, column: Array, wanted: Array) -> sparse.csr_array:
+        cells, columns = np.empty((2, len(self.places) + 1), np.int32)
+        count = _detect(self.starts, self.places, self.values, self.n_across, column, wanted, cells, columns)
+        shape = self.n_cells, int(column.max()) + 1
+        return sparse.csr_array((np.ones(count, np.int8), (cells[:count], columns[:count])), shape)
+
     def clipped(self, cell_scale: Array, gene_scale: Array, cell_limit: Array, gene_limit: Array) -> Array:
         values = np.empty(len(self.places), np.float32)
         cells = np.stack([cell_scale, cell_limit], axis=1, dtype=np.float32)
@@ -122,6 +128,28 @@ def _tally(starts: Array, places: Array, counts: Array, n_across: int, table: Ar
                 fraction = counts[at] - np.float32(whole)
                 table[gene, whole] += np.float32(1) - fraction
                 table[gene, whole + np.uint32(1)] += fraction
+
+
+@kernel
+def _detect(
+    starts: Array,
+    places: Array,
+    counts: Array,
+    n_across: int,
+    column: Array,
+    wanted: Array,
+    cells: Array,
+    columns: Array,
+) -> int:
+    """Each entry is written, and the next overwrites it unless it is kept, which is cheaper than a branch."""
+    kept = 0
+    for tile in range(len(starts) // BINS):
+        top, left = tile // n_across * TILE, tile % n_across * TILE
+        for at in range(np.uint64(starts[BINS * tile]), np.uint64(starts[BINS * tile + BINS])):
+            cell, to = np.uint64(top + places[at] // TILE), column[np.uint64(left + places[at] % TILE)]
+            cells[np.uint64(kept)], columns[np.uint64(kept)] = cell, to
+            kept += wanted[cell] & (to >= 0) & (counts[at] > 0)
+    return kept
 
 
 @kernel
