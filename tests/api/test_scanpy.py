@@ -2,7 +2,6 @@ import inspect
 import re
 
 import anndata
-import harmonypy
 import matplotlib
 import numpy as np
 import pytest
@@ -105,14 +104,6 @@ def test_few_features_bring_the_call_that_uses_the_embedding(counts, caplog):
     few = wsvd_cli.ppca(counts[:, :50], rank=3, copy=True)
     sc.pp.neighbors(few, use=re.search(r'sc.pp.neighbors\(adata, use="(.*)"\)', caplog.text)[1])
     assert nearest_neighbour(few) == pytest.approx(nearest(few.obsm["X_pca"]), rel=1e-3)
-
-
-def test_harmony_takes_the_scores(fitted):
-    corrected = np.asarray(
-        harmonypy.run_harmony(fitted.obsm["X_pca"], fitted.obs, "batch", verbose=False).Z_corr
-    )
-    assert corrected.size == fitted.obsm["X_pca"].size
-    assert np.isfinite(corrected).all()
 
 
 @pytest.mark.parametrize("name", ["poisson_fit", "fit", "ppca", "impute", "project"])

@@ -1,7 +1,8 @@
 import pytest
 
+import wsvd_cli
 from wsvd_cli import UsageError
-from wsvd_cli.api.fitting import model_options
+from wsvd_cli.api.models import MODELS
 from wsvd_cli.models import counts, gaussian
 from wsvd_cli.settings.commands import PoissonFit, Ppca, WeightedFit
 from wsvd_cli.settings.resolve import resolve
@@ -76,4 +77,12 @@ def test_a_bad_config_names_the_file_and_the_fault(text, message, tmp_path):
     ],
 )
 def test_the_models_are_tested_at_the_defaults_that_users_get(command, model, options):
-    assert model_options(options, command(), model) == options()
+    assert MODELS[model].options(command()) == options()
+
+
+def test_a_models_advice_is_worded_as_flags(gaps, example, caplog):
+    with pytest.raises(wsvd_cli.DataError, match=r"Choose a lower --rank\.$"):
+        wsvd_cli.poisson_fit(example, rank=20, genes=10)
+    with caplog.at_level("INFO"):
+        wsvd_cli.fit(gaps, rank=2, solver="em", max_iter=2)
+    assert "--solver em cannot estimate the penalty, so it has none. --penalty sets one." in caplog.text
