@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import product
 from os.path import isfile
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import numpy as np
 from wsvd_cli.engine.source import Array
 from wsvd_cli.errors import DataError, UsageError, suggestion
 from wsvd_cli.io.dataset import Dataset
+from wsvd_cli.io.study.genes import GeneList, number_genes
 
 
 def positions(wanted: Array, available: Array) -> Array:
@@ -27,14 +27,15 @@ def positions(wanted: Array, available: Array) -> Array:
 
 
 def match_genes(query: Dataset, reference: Dataset) -> Array:
-    """The reference gene of each query gene, or -1, by whichever names or IDs match the most."""
-    pairs = list(product(_aliases(query), _aliases(reference)))
-    if pairs:
-        return max((positions(*pair) for pair in pairs), key=lambda found: np.count_nonzero(found >= 0))
-    if np.array_equal(query.labels("var"), reference.labels("var")):
-        return np.arange(query.shape[1])
-    unnamed = reference if _aliases(query) else query
-    raise DataError(f"The genes of {unnamed.name} are only numbered, so they cannot be matched. Name them.")
+    """The reference gene of each query gene, or -1, matched as those of a study's samples are."""
+    theirs, ours = GeneList.of(reference), GeneList.of(query)
+    if (theirs.is_numbered or ours.is_numbered) and theirs.aliases != ours.aliases:
+        unnamed = query if ours.is_numbered else reference
+        raise DataError(
+            f"The genes of {unnamed.name} are only numbered, so they cannot be matched. Name them."
+        )
+    _, numbers = number_genes([theirs, ours])
+    return np.where(numbers < len(theirs), numbers, -1)
 
 
 def find_genes(dataset: Dataset, listed: Sequence[str]) -> Array:
@@ -59,15 +60,3 @@ def _expand(item: str) -> list[str]:
     is_file = isfile(item)  # noqa: PTH113  (Path.is_file raises on a list too long to be a file name)
     parts = Path(item).read_text("utf-8-sig", "replace").splitlines() if is_file else item.split(",")
     return [part.strip() for part in parts if part.strip()]
-
-
-def _aliases(dataset: Dataset) -> list[Array]:
-    """Each way of naming the genes, except by row number, with Ensembl IDs also without their versions."""
-    numbers = np.arange(dataset.shape[1]).astype(str)
-    aliases = [alias for alias in dataset.gene_aliases() if not np.array_equal(alias, numbers)]
-    versioned = [alias for alias in aliases if any(_unversioned(name) != name for name in alias.tolist())]
-    return aliases + [np.array([_unversioned(name) for name in alias.tolist()]) for alias in versioned]
-
-
-def _unversioned(name: str) -> str:
-    return name.partition(".")[0] if name.startswith("ENS") else name

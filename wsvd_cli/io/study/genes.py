@@ -22,17 +22,20 @@ class GeneList:
 
     ids: list[str] | None
     names: list[list[str]]
+    is_numbered: bool = False  # then its names match only those of as many numbered genes
 
     @classmethod
     def of(cls, dataset: Dataset) -> GeneList:
         labels, ids = dataset.labels("var").tolist(), dataset.gene_ids()
-        aliases = [labels, dataset.gene_symbols().tolist()]
+        aliases = [alias.tolist() for alias in dataset.gene_aliases()]
         if ids is None and 2 * sum(name.startswith("ENS") for name in labels[:100]) > len(labels[:100]):
             ids = dataset.labels("var")
         id_list = None if ids is None else ids.tolist()
         names = [alias for at, alias in enumerate(aliases) if alias not in (id_list, *aliases[:at])]
         named = [alias for alias in names if not _counts_up(alias)]
-        return cls(id_list, named if named or id_list else [[f"{name} of {len(labels)}" for name in labels]])
+        if named or id_list:
+            return cls(id_list, named)
+        return cls(None, [[f"{name} of {len(labels)}" for name in labels]], True)
 
     @property
     def aliases(self) -> list[list[str]]:
@@ -90,7 +93,9 @@ def number_genes(lists: Sequence[GeneList]) -> list[Array]:
     fewest = min(len(genes.aliases) for genes in lists)
     # Lists with both IDs and symbols go first, as they link those that have only one of the two.
     for genes in sorted(dict.fromkeys(lists), key=lambda genes: -len(genes.aliases)):
-        same = next((other for other in numbers if other.aliases == genes.aliases), None)
+        same = next(
+            (other for other in numbers if all(alias in other.aliases for alias in genes.aliases)), None
+        )
         numbers[genes] = numbers[same] if same else known.add(genes, len(genes.aliases) > fewest)
     _, first = np.unique(
         np.concatenate([numbers[genes] for genes in dict.fromkeys(lists)]), return_index=True

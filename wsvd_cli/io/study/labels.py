@@ -9,7 +9,7 @@ from wsvd_cli.engine.source import Array
 from wsvd_cli.events import log
 from wsvd_cli.io.dataset import Axis, Categories, Dataset
 from wsvd_cli.io.parsed import Frame
-from wsvd_cli.io.study.columns import free_name, merge_columns, overlay, stack_columns, take
+from wsvd_cli.io.study.columns import merge_columns, overlay, stack_columns, take
 from wsvd_cli.io.study.sheet import Sheet
 
 SAMPLE, BARCODE = "sample", "barcode"
@@ -33,9 +33,11 @@ def study_cells(sheet: Sheet, datasets: Sequence[Dataset]) -> Frame:
     barcodes = np.concatenate([frame.names for frame in frames])
     if len(set(barcodes.tolist())) == len(barcodes):
         return Frame(barcodes, columns)
-    names, kept = _distinct(barcodes + "-" + samples.text()), free_name(BARCODE, columns)
-    log.info(f"Cell names repeat, so each gains its sample's, as in {names[0]!r}. obs[{kept!r}] has the old.")
-    return Frame(names, columns | {kept: barcodes})
+    names = _distinct(barcodes + "-" + samples.text())
+    log.info(
+        f"Cell names repeat, so each gains its sample's, as in {names[0]!r}. obs[{BARCODE!r}] has the old."
+    )
+    return Frame(names, columns | overlay(columns, {BARCODE: barcodes}, "the samples' cell names"))
 
 
 def study_genes(samples: Sequence[str], frames: Sequence[Frame], rows: Sequence[Array]) -> Frame:

@@ -11,6 +11,7 @@ from wsvd_cli.errors import DataError
 from wsvd_cli.events import log
 from wsvd_cli.io.conventions import CELL_HEADING, squeezed
 from wsvd_cli.io.dataset import Axis, Categories, Dataset, Slot
+from wsvd_cli.io.failures import listed
 from wsvd_cli.io.study.cell_names import CellNames, Match, match_cells
 from wsvd_cli.io.study.columns import as_labels, free_name, is_missing, overlay, take
 from wsvd_cli.io.study.dataset import samples_of
@@ -79,7 +80,7 @@ def join_metadata(dataset: Dataset, path: Path) -> WithMetadata:
         )
     new = {name: take(column, np.where(found, np.cumsum(found) - 1, -1)) for name, column in table.items()}
     added = _merged(dataset, new, path)
-    log.info(f"Joined {len(table)} columns of {path} to {found.sum():,} cells, by {match.how}.")
+    log.info(f"Joined {listed(list(table))} from {path} to {found.sum():,} cells, by {match.how}.")
     if not found.all():
         first = cells.names[found.argmin()]
         log.warning(
