@@ -58,6 +58,11 @@ def predictor(found):
     return found.cell_intercept[:, None] + found.gene_intercept + found.factors @ found.loadings.T
 
 
+def linear(found, reference=None):
+    """U V' on its principal axes: the embedding of the factors alone."""
+    return found.factors @ (reference or found).state.to_embedding
+
+
 def loadings(found):
     """U and V, in the scale of their priors."""
     return found.factors, found.loadings

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from tests.models.counts.cases import distance, explained, fit, impute, planted, predictor, project
+from tests.models.counts.cases import distance, explained, fit, impute, linear, planted, predictor, project
 from wsvd_cli.engine.threads import ThreadRunner
 from wsvd_cli.errors import DataError
 
@@ -83,8 +83,9 @@ def test_one_huge_count_leaves_the_other_cells_alone(runner, count):
     y[0, 0] = count
     found = fit(runner, y)
     assert found.cells_used.all()
-    assert explained(truth[1:], found.embedding[1:]) > 0.95
-    assert explained(found.embedding[1:], truth[1:]) > 0.9
+    assert explained(truth[1:], found.factors[1:]) > 0.95
+    assert explained(linear(found)[1:], truth[1:]) > 0.9
+    assert explained(truth[1:], found.embedding[1:, :2]) > 0.85
 
 
 def test_fractional_counts_fit_like_their_whole_neighbours(runner):

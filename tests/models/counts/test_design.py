@@ -16,11 +16,11 @@ def test_a_planted_batch_effect_stays_out_of_the_scores(runner, n_batches, cells
     members = np.eye(n_batches)[codes]
     found = fit(runner, y, batches(codes))
     assert found.trace.converged
-    assert found.embedding.shape[1] == 3
+    assert found.rank == 3
     assert explained(np.log(mean), members) > 0.15
-    assert explained(found.embedding, members) < 0.02
+    assert explained(found.embedding, members) < 0.02 + n_batches / cells  # the second by chance
     within = truth - members @ np.linalg.lstsq(members, truth)[0]
-    assert explained(within, found.embedding) > 0.93
+    assert explained(within, found.factors) > 0.93
     smooth = impute(runner, y, found, batches(codes), kind="fitted")["value"]
     assert np.median(np.abs(np.log(smooth / mean))) < 0.2
 
@@ -31,9 +31,9 @@ def test_covariate_effects_are_found_in_the_covariates_own_units(runner):
     effects = rng.normal(0, [0.01, 0.8], (200, 2))
     y, truth, *_ = planted(800, 200, SIZES, extra=(covariates - [1000, 0]) @ effects.T)
     found = fit(runner, y, Design(covariates=covariates))
-    assert found.embedding.shape[1] == 3
+    assert found.rank == 3
     assert explained(found.embedding, covariates) < 0.02
-    assert explained(truth, found.embedding) > 0.93
+    assert explained(truth, found.factors) > 0.93
     for ours, theirs in zip(found.state.covariate_effects.T, effects.T, strict=True):
         assert distance(ours - ours.mean(), theirs - theirs.mean()) < 0.2  # depth takes what all genes share
 
@@ -43,7 +43,7 @@ def test_size_factors_fix_the_offsets_whatever_their_scale(runner):
     y, truth, *_ = planted(400, 200, SIZES, extra=np.log(sizes)[:, None], depth=0)
     found = fit(runner, y, Design(size_factors=sizes))
     assert_allclose(found.cell_intercept, np.log(sizes / sizes.mean()))
-    assert explained(truth, found.embedding) > 0.93
+    assert explained(truth, found.factors) > 0.93
     assert distance(fit(runner, y, Design(size_factors=1e6 * sizes)).embedding, found.embedding) < 1e-3
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.models.counts.cases import PLAIN, batches, distance, fit, planted, project
+from tests.models.counts.cases import PLAIN, batches, distance, fit, linear, planted, project
 from wsvd_cli.models.design import Design
 
 SIZES = [0.5, 0.4, 0.3]
@@ -43,8 +43,9 @@ def test_an_absent_gene_is_unobserved_and_not_zero(runner, cell_intercept):
     expected = project(runner, y[400:], found)
     absent = project(runner, y[400:, present], found, np.flatnonzero(present))
     zeroed = project(runner, y[400:] * present, found)
+    assert distance(absent.factors, expected.factors) < min(0.1, distance(zeroed.factors, expected.factors))
     assert distance(absent.embedding, expected.embedding) < min(
-        0.1, distance(zeroed.embedding, expected.embedding)
+        0.2, 0.7 * distance(zeroed.embedding, expected.embedding)
     )
     assert abs(np.mean(absent.cell_intercept - expected.cell_intercept)) < 0.02
 
@@ -54,12 +55,12 @@ def test_an_unseen_batch_gets_its_own_offsets(runner, least):
     codes, offsets = np.arange(900) // 300, np.random.default_rng(1).normal(0, 0.8, (3, 400))
     y, truth, *_ = planted(900, 400, SIZES, extra=offsets[codes])
     found, new = fit(runner, y[:600], batches(codes[:600])), (codes == 2) & (truth[:, 0] > least)
-    expected = (truth[new] - truth[:600].mean(axis=0)) @ np.linalg.lstsq(truth[:600], found.embedding)[0]
+    expected = (truth[new] - truth[:600].mean(axis=0)) @ np.linalg.lstsq(truth[:600], linear(found))[0]
     query = new | (codes == 1)
-    placed = project(runner, y[query], found, design=batches(2 - codes[query], ["new", "batch1"])).embedding
-    mistaken = project(runner, y[new], found, design=batches(0 * codes[new])).embedding
-    assert distance(placed[:300], found.embedding[300:]) < 0.01
-    assert distance(placed[300:], expected) < min(0.25, 0.8 * distance(mistaken, expected))
+    placed = project(runner, y[query], found, design=batches(2 - codes[query], ["new", "batch1"]))
+    mistaken = linear(project(runner, y[new], found, design=batches(0 * codes[new])), found)
+    assert distance(placed.embedding[:300], found.embedding[300:]) < 0.01
+    assert distance(linear(placed, found)[300:], expected) < min(0.25, 0.8 * distance(mistaken, expected))
 
 
 def test_empty_new_cells_are_left_at_zero(runner):

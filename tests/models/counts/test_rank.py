@@ -5,21 +5,23 @@ import pytest
 from anndata import read_h5ad
 from scipy import sparse
 
-from tests.models.counts.cases import fit, impute, planted
+from tests.models.counts.cases import fit, impute, linear, planted
 
 
 @pytest.mark.parametrize("rank", [3, 7, 20])
 def test_planted_ranks_are_recovered(runner, rank):
     """600 cells × 300 genes with means about 1.6; the factors move a log mean by 0.3 down to 0.15."""
     fits = [fit(runner, planted(600, 300, np.linspace(0.3, 0.15, rank), seed=seed).y) for seed in range(10)]
-    assert sum(found.embedding.shape[1] == found.state.supported_rank == rank for found in fits) >= 9
+    assert sum(found.rank == found.state.supported_rank == rank for found in fits) >= 9
 
 
 def test_components_beyond_the_planted_ones_shrink(runner, caplog):
     caplog.set_level(logging.INFO, "wsvd_cli")
     found = fit(runner, planted(600, 300, [0.5, 0.4, 0.3]).y, rank=8)
     assert "support 3 of the 8" in caplog.text
-    assert found.variance[3:].sum() < 0.03 * found.variance.sum()
+    variance = linear(found).var(axis=0)
+    assert variance[3:].sum() < 0.03 * variance.sum()
+    assert found.embedding.shape[1] == 8
 
 
 def shuffled(y):

@@ -1,13 +1,13 @@
 """Size factors, batches and covariates in the count model's own terms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from wsvd_cli.engine.source import Array, MemorySource
 from wsvd_cli.errors import DataError
-from wsvd_cli.models.design import Design
+from wsvd_cli.models.design import Batches, Design
 
 MAX_BATCHES = 5000
 
@@ -37,19 +37,32 @@ class Coding:
     batch_levels: Array
     covariate_mean: Array
     covariate_scale: Array
+    labels_are_batches: bool = False  # whether a categorical covariate divides the batches further
 
     @classmethod
-    def of(cls, design: Design, totals: Array, used: Array) -> Self:
+    def of(cls, design: Design, totals: Array, used: Array, *, labels_are_batches: bool = False) -> Self:
+        design = _labels_as_batches(design) if labels_are_batches else design
         levels = np.asarray(design.batch.levels if design.batch else [], str)
         if len(levels) > MAX_BATCHES:
             raise DataError(f"There are {len(levels):,} batches; the limit is {MAX_BATCHES:,}.")
         sizes = totals if design.size_factors is None else design.size_factors
         covariates = np.empty((1, 0)) if design.covariates is None else design.covariates[used]
         scale = covariates.std(axis=0)
-        return cls(float(sizes[used].mean()), levels, covariates.mean(axis=0), np.where(scale > 0, scale, 1))
+        return cls(
+            float(sizes[used].mean()),
+            levels,
+            covariates.mean(axis=0),
+            np.where(scale > 0, scale, 1),
+            labels_are_batches,
+        )
+
+    def batches(self, design: Design) -> Batches | None:
+        """The cells' batches, as the model counts them."""
+        return (_labels_as_batches(design) if self.labels_are_batches else design).batch
 
     def inputs(self, design: Design, totals: Array) -> CellInputs:
         """Batches that the fit did not see are numbered after those that it did."""
+        design = _labels_as_batches(design) if self.labels_are_batches else design
         sizes = totals if design.size_factors is None else design.size_factors
         covariates = np.empty((len(totals), 0)) if design.covariates is None else design.covariates
         numbers = {str(level): number for number, level in enumerate(self.batch_levels)} or {"": 0}
@@ -61,3 +74,19 @@ class Coding:
         return CellInputs(
             offset, batch, len(numbers), (covariates - self.covariate_mean) / self.covariate_scale
         )
+
+
+def _labels_as_batches(design: Design) -> Design:
+    if design.covariates is None or not any(map(len, design.covariate_levels)):
+        return design
+    ends = np.cumsum([max(len(levels) - 1, 1) for levels in design.covariate_levels])
+    parts = list(zip(design.covariate_levels, np.split(design.covariates, ends[:-1], axis=1), strict=True))
+    labels = [
+        Batches("", (terms @ np.arange(1, len(levels))).astype(np.int32), levels)
+        for levels, terms in parts
+        if len(levels)
+    ]
+    numbers = [terms for levels, terms in parts if not len(levels)]
+    return replace(
+        design, batches=(*design.batches, *labels), covariates=np.hstack(numbers) if numbers else None
+    )

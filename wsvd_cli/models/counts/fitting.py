@@ -52,7 +52,9 @@ def fit(runner: Runner, data: Data, options: Options) -> Fit[State]:
     with stage("choosing genes"):
         genes = partial(_choose_genes, options)
         chosen = select(runner, source, data.stats, data.eligible, genes, options.min_counts, data.samples)
-        coding = Coding.of(design, chosen.cell_total, chosen.cells)
+        coding = Coding.of(
+            design, chosen.cell_total, chosen.cells, labels_are_batches=options.penalty is None
+        )
         _check_size(runner, chosen, coding, options.rank)
         inputs = coding.inputs(design, chosen.cell_total).rows(chosen.cells)
         position = positions(np.flatnonzero(chosen.genes), source.shape[1])

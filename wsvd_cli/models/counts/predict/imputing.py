@@ -30,7 +30,8 @@ def impute(runner: Runner, data: Data, fit: Fit[State], request: Request) -> Imp
     """
     source, design, state = data.source, data.design, fit.state
     genes = np.arange(source.shape[1]) if request.genes is None else request.genes
-    if design.batch and (unseen := sorted(set(design.batch.levels) - set(state.coding.batch_levels))):
+    batches = state.coding.batches(design)
+    if batches and (unseen := sorted(set(batches.levels) - set(state.coding.batch_levels))):
         raise DataError(f"The fit has no batch {str(unseen[0])!r}. Restore the batches' names, or fit again.")
     totals = state.cell_total
     if totals is None:

@@ -7,11 +7,12 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array, Rows
 from wsvd_cli.engine.sweep import Runner, Sums
+from wsvd_cli.models.counts.embedding.new_cells import align_new, measure_new
 from wsvd_cli.models.counts.fitting import Options
 from wsvd_cli.models.counts.likelihood.block import Block
 from wsvd_cli.models.counts.likelihood.dispersion import fisher_weight
 from wsvd_cli.models.counts.likelihood.parameters import FACTORS, INTERCEPT, GeneDerivatives, Genes
-from wsvd_cli.models.counts.problem import cells_of, positions
+from wsvd_cli.models.counts.problem import Problem, cells_of, positions
 from wsvd_cli.models.counts.selection import choose_cells
 from wsvd_cli.models.counts.solver.curvature import CellCurvature, SharedCellCurvature
 from wsvd_cli.models.counts.solver.steps import capped
@@ -66,6 +67,7 @@ def project(
     inputs = coding.inputs(data.design, totals)
     cell_params = np.zeros((len(used), reference.rank + 1), np.float32)
     cell_params[INTERCEPT] = inputs.offset
+    embedding = np.zeros((len(used), len(reference.variance)), np.float32)
     if used.any():
         inputs = inputs.rows(used)
         n_known = max(len(coding.batch_levels), 1)
@@ -81,12 +83,26 @@ def project(
                 genes, shift = _share_with_factors(genes, cell_params[used], inputs.batch, n_known)
                 cell_params[used] -= shift[inputs.batch]
                 shared = replace(shared, genes=genes)
+        problem = Problem(runner, cells_of(source, used), inputs, shared.position)
+        embedding[used] = _embed(problem, reference.state, shared.genes, gene_map, cell_params[used])
     return Projection(
         factors=cell_params[FACTORS].copy(),
-        embedding=cell_params[FACTORS] @ reference.state.to_embedding.astype(np.float32),
+        embedding=embedding,
         cells_used=used,
         cell_intercept=cell_params[INTERCEPT].astype(np.float64),
     )
+
+
+def _embed(problem: Problem, state: State, genes: Genes, gene_map: Array, cell_params: Array) -> Array:
+    if (embedder := state.embedder) is None:
+        mix = np.zeros((problem.inputs.n_batches, len(state.to_embedding)))
+        if state.batch_mix is not None:  # a new batch's factors are not centred
+            mix[: len(state.batch_mix)] = state.batch_mix
+        return (cell_params[FACTORS] + mix[problem.inputs.batch]) @ state.to_embedding
+    columns = np.argsort(problem.position)[-len(genes.sigma2) :]
+    cells = measure_new(problem, embedder, genes, embedder.row[gene_map[columns]], cell_params)
+    runner, n_known = problem.runner, max(len(state.coding.batch_levels), 1)
+    return embedder.embed(runner, align_new(runner, embedder, cells, problem.inputs.batch, n_known))
 
 
 def _gene_side(reference: Fit[State], gene_map: Array, n_batches: int) -> _Shared:

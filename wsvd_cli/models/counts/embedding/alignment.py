@@ -1,0 +1,144 @@
+"""What each batch adds to its cells' coordinates: one shift for all, and a further one in each state.
+
+1. States are first found along the directions in which cells of one batch differ most. Those are biology,
+   so cells of a type share their states however far their batches lie apart in other directions. Each round
+   then gives the weaker directions more say.
+2. A batch is shifted only in the states where it is present. Nothing pushes it into the others, so a type
+   that it lacks stays apart.
+3. A state's shift is held back along the directions in which the cells around it vary, since there a
+   different mix of cells would look just the same.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from wsvd_cli.engine.source import Array
+from wsvd_cli.models.counts.embedding.geometry import (
+    Sphere,
+    closeness,
+    count_states,
+    k_means,
+    means,
+    members,
+    power,
+    softmax,
+    within,
+)
+
+_EXPONENTS = (0.5, 0.5, 0.25, 0.25, 0, 0, -0.125, -0.125)  # of the covariance within batches, by round
+_BANDWIDTH = 0.2  # of a state, as a share of its cells' mean squared distance from its centre
+_FEW_CELLS = 3.0  # so many earn a batch half of its shift in a state
+_SCARCE = 0.1  # as does this share of the abundance that the state has in the batch where it is commonest
+_COMPOSITION = 0.03  # the variance of a difference in mix, as a share of the variance among the cells
+_REASSIGNMENTS = 3
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """The states, on a sphere of their own, and each batch's shifts."""
+
+    sphere: Sphere
+    centres: Array
+    bandwidth: float
+    common: Array  # batches × coordinates
+    by_state: Array  # batches × states × coordinates
+
+    @classmethod
+    def fit(cls, points: Array, batch: Array, n_batches: int, *, first_fixed: bool = False) -> Self:
+        """The batches meet in the middle, or with `first_fixed` the others move to the first."""
+        order = np.argsort(batch, kind="stable")
+        points, batch = points[order], batch[order]
+        parts, in_batch = _runs(batch, n_batches), members(batch, n_batches)
+        aligned, common = points, np.zeros((n_batches, points.shape[1]), np.float32)
+        for exponent in _EXPONENTS:
+            sphere = Sphere.of(aligned, power(within(aligned, in_batch), exponent))
+            places = sphere(aligned)
+            groups = k_means(places, count_states(len(points)), steps=3)
+            centres, bandwidth = means(places, groups), _BANDWIDTH * float(np.trace(within(places, groups)))
+            shares = softmax(closeness(places, centres) / (bandwidth + 1e-9))
+
+            sizes = in_batch.T @ shares + 1e-6
+            seen = np.array([shares[part].T @ points[part] for part in parts]) / sizes[..., None]
+            presence, say = _presence(sizes, first_fixed)
+            nearness = _nearness(aligned, shares, groups)
+            evidence = presence * (1 - say) / nearness.sum(axis=1)  # a type counts once, whatever its size
+            common, by_state = _shifts(seen, say, evidence, common)
+            size = 4 * np.vdot(evidence, np.vecdot(by_state, by_state)) / (evidence.sum() + 1e-9)
+            around = _local_covariance(points - common[batch], groups, parts, nearness**2)
+            by_state = _held_back(by_state, _COMPOSITION * around, size) * presence[..., None]
+            aligned = points - common[batch] - _blended(shares, by_state, parts)
+        return cls(sphere, centres, bandwidth + 1e-9, common, by_state)
+
+    def shift(self, points: Array, batch: Array) -> Array:
+        """What to take from each cell. It depends on the cell's states, which depend on it in turn."""
+        order = np.argsort(batch, kind="stable")
+        parts, common = _runs(batch[order], len(self.common)), self.common[batch[order]]
+        shift, points = common, points[order]
+        for _ in range(_REASSIGNMENTS):
+            shares = softmax(closeness(self.sphere(points - shift), self.centres) / self.bandwidth)
+            shift = common + _blended(shares, self.by_state, parts)
+        return shift[np.argsort(order)]
+
+
+def _runs(batch: Array, n_batches: int) -> list[slice]:
+    """Each batch's rows, for sorted `batch`."""
+    ends = np.searchsorted(batch, np.arange(n_batches + 1)).tolist()
+    return [slice(*pair) for pair in pairwise(ends)]
+
+
+def _blended(shares: Array, by_state: Array, parts: list[slice]) -> Array:
+    return np.vstack(
+        [shares[part] @ own for part, own in zip(parts, by_state, strict=True) if part.stop > part.start]
+    )
+
+
+def _presence(sizes: Array, first_fixed: bool) -> tuple[Array, Array]:
+    """Batches × states: how surely the batch has the state, and its say in where the state lies."""
+    totals, enough = sizes.sum(axis=1, keepdims=True), sizes / (sizes + _FEW_CELLS)
+    abundance = sizes / (totals + _FEW_CELLS)
+    presence = enough / (1 + (_SCARCE * abundance.max(axis=0) / (abundance + 1e-12)) ** 2)
+    if first_fixed:
+        return presence * enough[0], np.eye(len(sizes), 1, dtype=np.float32) + 0 * sizes
+    say = presence * np.sqrt(totals) + 1e-20
+    return presence, say / say.sum(axis=0)
+
+
+def _nearness(points: Array, shares: Array, groups: Array) -> Array:
+    """States × states: near 1 for those that are parts of one type."""
+    centres = means(points, shares)
+    distances = np.square(centres[:, None] - centres).sum(axis=2)
+    return np.exp(-np.minimum(distances / (2 * float(np.trace(within(points, groups))) + 1e-20), 12))
+
+
+def _shifts(seen: Array, say: Array, evidence: Array, common: Array) -> tuple[Array, Array]:
+    """Split each batch's distance from each state into a part that its states share, and the rest."""
+    for _ in range(5):
+        rest = seen - common[:, None]
+        rest -= np.einsum("bs,bsk->sk", say, rest)
+        step = np.vecmat(evidence, rest) / (evidence.sum(axis=1, keepdims=True) + 0.01)
+        common = common + step
+    return common, rest - step[:, None]
+
+
+def _local_covariance(points: Array, groups: Array, parts: list[slice], nearness: Array) -> Array:
+    """For each state, the covariance within batches of the cells in and around it."""
+    points = points - points.mean(axis=0)
+    inside = [np.flatnonzero(share > 1e-4) for share in groups.T]
+    second = np.array(
+        [(points[rows].T * share[rows]) @ points[rows] for rows, share in zip(inside, groups.T, strict=True)]
+    )
+    first = (nearness @ np.array([groups[part].T @ points[part] for part in parts])).swapaxes(0, 1)
+    sizes = nearness @ np.array([groups[part].sum(axis=0) for part in parts]).T + 1e-6
+    scatter = np.tensordot(nearness, second, 1) - (first / sizes[..., None]).mT @ first
+    return scatter / sizes.sum(axis=1)[:, None, None]
+
+
+def _held_back(by_state: Array, mix_covariance: Array, size: float) -> Array:
+    """Keep the part of each shift that is large for a difference in mix. `size` is a shift's mean square."""
+    ratio = mix_covariance.astype(np.float64) / (size / by_state.shape[2] + 1e-12)
+    values, vectors = np.linalg.eigh(ratio)
+    kept = (vectors / (1 + values[:, None] ** 2)) @ vectors.mT
+    return np.ascontiguousarray((by_state.swapaxes(0, 1) @ kept.astype(np.float32)).swapaxes(0, 1))

@@ -1,0 +1,221 @@
+"""The map from a cell's counts and factors to its place in the embedding: learning it, and applying it.
+
+1. The cell's profile gives coordinates. What the factors' Gaussian prior shrank is put back.
+2. Its batch's shift is taken out.
+3. The mixture of states shrinks the rest, as far as the cell's noise calls for.
+4. Directions are scaled by their variance within states and between batches, to the power −¼, lengths are
+   drawn in, and the result is turned onto its principal axes.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from wsvd_cli.engine.source import Array, RowSubset
+from wsvd_cli.engine.sweep import Runner, Sums
+from wsvd_cli.models.axes import PerGene
+from wsvd_cli.models.counts.embedding import profiles
+from wsvd_cli.models.counts.embedding.alignment import Alignment
+from wsvd_cli.models.counts.embedding.geometry import (
+    Sphere,
+    count_states,
+    k_means,
+    power,
+    sample_cells,
+    within,
+)
+from wsvd_cli.models.counts.embedding.states import States
+from wsvd_cli.models.counts.likelihood.parameters import FACTORS, Genes
+from wsvd_cli.models.counts.problem import Problem
+
+_SAMPLE = 8192  # cells that the axes and the states are learnt from
+_ALIGNED, _ALIGNED_PER_BATCH = 12_000, 200
+_ANCHORS = 4096
+_TASK = 2048  # cells
+
+
+class Measured(NamedTuple):
+    """Some cells' coordinates, and the sum of each one's Fisher weights."""
+
+    coordinates: Array
+    information: Array
+
+    @classmethod
+    def of(cls, sums: Sums) -> Self:
+        return cls(np.concatenate(sums["coordinates"]), np.concatenate(sums["information"]) + 1e-3)
+
+    def rows(self, rows: Array | slice) -> Measured:
+        return Measured(self.coordinates[rows], self.information[rows])
+
+    def unshrunk(self, factors: Array, unshrink: Array) -> Measured:
+        """With what the factors' prior took put back."""
+        return Measured(self.coordinates + factors @ unshrink / self.information[:, None], self.information)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embedder:
+    """All that places a cell. The genes' arrays stay whole, so that genes which are lost can be predicted."""
+
+    row: PerGene  # of a fitted gene, in the next five
+    intercept: Array
+    loadings: Array
+    mean: Array
+    weight: Array  # the Fisher weight, in a mean cell
+    axes: Array
+
+    unshrink: Array  # the factors times this, over the information, is what their prior took
+    to_factors: Array  # a change of the coordinates times this is the change of the factors
+    alignment: Alignment | None = None
+    anchors: Array  # some cells' aligned coordinates, for new batches to be aligned to
+    noise_root: Array  # the covariance of the coordinates' noise is its square, over the information
+    states: States
+    sphere: Sphere
+    origin: Array
+    rotation: Array
+
+    def embed(self, runner: Runner, aligned: Measured) -> Array:
+        """Steps 3 and 4."""
+        posterior = _posterior(runner, aligned, self.noise_root, self.states)
+        return (self.sphere(posterior) - self.origin) @ self.rotation
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """The map, and what it makes of the cells that it was learnt from."""
+
+    embedder: Embedder
+    embedding: Array
+    axes: Array  # fitted genes × columns
+    variance: Array
+    corrected_factors: Array | None  # the factors without the batches' effects
+
+
+def learn(
+    problem: Problem, genes: Genes, cell_params: Array, weight: Array, ridge: Array, used: Array, width: int
+) -> Embedded:
+    """Embed the problem's cells in at most `width` columns. `used` marks its genes among the input's."""
+    runner, batch, n_batches = problem.runner, problem.inputs.batch, problem.inputs.n_batches
+    sample, factors = sample_cells(batch, _SAMPLE), cell_params[FACTORS]
+    mix, own_offsets = profiles.split_offsets(genes, weight)
+    profiler = profiles.Profiler.of(genes, problem.mean, own_offsets)
+    axes = profiles.principal_axes(runner, _part_of(problem, sample).blocks, cell_params[sample], profiler)
+    state = runner.split(problem.blocks, cell_params)
+    cells = Measured.of(runner.sweep(problem.blocks, profiles.measure, (profiler, axes), state)[1])
+
+    uncentred = factors + mix.astype(np.float32)[batch] if len(mix) else factors
+    slopes, own = _regress(cells.coordinates[sample], uncentred[sample])
+    factor_noise = _factor_noise(genes.loadings, weight)
+    unshrink = (ridge[:, None] * factor_noise @ slopes).astype(np.float32)
+    cells = cells.unshrunk(factors, unshrink)
+
+    alignment, between, corrected = None, 0, None
+    to_factors = np.linalg.pinv(slopes, 1e-4).astype(np.float32)
+    if n_batches > 1:
+        chosen = sample_to_align(batch, _ALIGNED)
+        alignment = Alignment.fit(cells.coordinates[chosen], batch[chosen], n_batches)
+        shift = shifts(runner, alignment, cells.coordinates, batch)
+        cells.coordinates[:] -= shift
+        between, corrected = np.cov(shift[sample].T), uncentred - shift @ to_factors
+
+    points, information = cells.rows(sample)
+    shares = k_means(points @ power(np.cov(points.T), -0.25), count_states(len(points)), steps=6)
+    noise = slopes.T @ factor_noise @ slopes + within(own, shares) * np.median(information)
+    noise_root = power(noise, 0.5)
+    states = States.fit(runner, points @ np.linalg.inv(noise_root), information, shares)
+    posterior = _posterior(runner, cells, noise_root, states)
+    sphere = Sphere.of(posterior[sample], power(noise_root @ states.pooled @ noise_root + 4 * between, -0.25))
+    places = sphere(posterior)
+    origin = places.mean(axis=0, dtype=np.float64).astype(np.float32)
+    places -= origin
+    rotation, gene_axes, variance = _principal(places, sample, axes, points, width, sphere.radius)
+    embedder = Embedder(
+        row=np.cumsum(used) - 1,
+        intercept=genes.effects[:, 0],
+        loadings=genes.loadings.astype(np.float32),
+        mean=problem.mean,
+        weight=weight,
+        axes=axes,
+        unshrink=unshrink,
+        to_factors=to_factors,
+        alignment=alignment,
+        anchors=points[sample_cells(batch[sample], _ANCHORS)],
+        noise_root=noise_root,
+        states=states,
+        sphere=sphere,
+        origin=origin,
+        rotation=rotation,
+    )
+    return Embedded(embedder, places @ rotation, gene_axes, variance, corrected)
+
+
+def batch_mix(genes: Genes, weight: Array, factors: Array, batch: Array, to_embedding: Array) -> Array:
+    """For an embedding that is linear in the factors: each batch's mean factors, less its own effect."""
+    mix, chosen = profiles.split_offsets(genes, weight)[0], sample_to_align(batch, _ALIGNED)
+    points = ((factors[chosen] + mix[batch[chosen]]) @ to_embedding).astype(np.float32)
+    mix -= Alignment.fit(points, batch[chosen], len(mix)).common @ np.linalg.pinv(to_embedding, 1e-6)
+    return (mix - np.bincount(batch, minlength=len(mix)) @ mix / len(batch)).astype(np.float32)
+
+
+def sample_to_align(batch: Array, least: int) -> Array:
+    """Cells enough for each batch's shifts."""
+    return sample_cells(batch, max(least, _ALIGNED_PER_BATCH * int(batch.max() + 1)))
+
+
+def shifts(runner: Runner, alignment: Alignment, points: Array, batch: Array) -> Array:
+    """`Alignment.shift` for any number of cells. They go batch by batch, so that each task meets few."""
+    order, shift = np.argsort(batch, kind="stable"), np.empty_like(points)
+    tasks = [order[top : top + _TASK] for top in range(0, len(order), _TASK)]
+    for rows, found in zip(
+        tasks, runner.map(lambda rows: alignment.shift(points[rows], batch[rows]), tasks), strict=True
+    ):
+        shift[rows] = found
+    return shift
+
+
+def _part_of(problem: Problem, cells: Array) -> Problem:
+    if len(cells) == problem.n_cells:
+        return problem
+    source = RowSubset(problem.source, cells, problem.source.stored * len(cells) // problem.n_cells)
+    return Problem(problem.runner, source, problem.inputs.rows(cells), problem.position)
+
+
+def _regress(coordinates: Array, factors: Array) -> tuple[Array, Array]:
+    """The coordinates' slopes on the factors, and what the factors leave of them."""
+    coordinates, factors = (part - part.mean(axis=0, dtype=np.float64) for part in (coordinates, factors))
+    slopes = np.linalg.solve(factors.T @ factors + np.eye(factors.shape[1]), factors.T @ coordinates)
+    return slopes, coordinates - factors @ slopes
+
+
+def _factor_noise(loadings: Array, weight: Array) -> Array:
+    """The covariance of the factors that the likelihood alone would give a cell of information 1.
+
+    A factor that the counts hardly inform is taken as known a little, or its noise would drown the others.
+    """
+    centred = loadings - weight @ loadings / weight.sum()
+    return np.linalg.inv((centred.T * weight) @ centred + 0.1 * np.eye(loadings.shape[1])) * weight.sum()
+
+
+def _posterior(runner: Runner, cells: Measured, noise_root: Array, states: States) -> Array:
+    whiten = np.linalg.inv(noise_root)
+
+    def shrink(top: int) -> Array:
+        points, information = cells.rows(slice(top, top + _TASK))
+        return states.posterior_mean(points @ whiten, information) @ noise_root
+
+    return np.concatenate(list(runner.map(shrink, range(0, len(cells.information), _TASK))))
+
+
+def _principal(
+    places: Array, sample: Array, axes: Array, coordinates: Array, width: int, radius: float
+) -> tuple[Array, Array, Array]:
+    """The turn onto the leading principal axes, the genes that rise along each, and their variances."""
+    runs = (places[top : top + _SAMPLE].astype(np.float64) for top in range(0, len(places), _SAMPLE))
+    variance, turn = np.linalg.eigh(sum(run.T @ run for run in runs) / (len(places) - 1))
+    variance, turn = variance[::-1][:width].clip(0), turn[:, ::-1][:, :width]
+    basis, triangle = np.linalg.qr(
+        axes @ ((coordinates - coordinates.mean(axis=0)).T @ (places[sample] @ turn))
+    )
+    signs = np.sign(basis[np.abs(basis).argmax(axis=0), np.arange(basis.shape[1])])
+    turn = turn * signs * np.where(np.diag(triangle) < 0, -1, 1)
+    return (turn * radius).astype(np.float32), basis * signs, variance * radius**2

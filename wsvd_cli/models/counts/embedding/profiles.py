@@ -1,0 +1,99 @@
+"""A cell's profile, log(1 + r/π) for each gene, and its coordinates on the profiles' principal axes.
+
+r is the entry's posterior rate, so a marker that shares its pattern with no other gene still counts. The
+pseudo-count π is a third of the gene's Poisson standard deviation, at the cell's depth. It also holds the
+covariates' effects, and the part of the batch's offsets that no change of the factors could imitate.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from wsvd_cli.engine.source import Array
+from wsvd_cli.engine.sweep import Blocks, Runner, Sums
+from wsvd_cli.models.counts.likelihood.block import Block
+from wsvd_cli.models.counts.likelihood.parameters import POISSON, Genes
+from wsvd_cli.models.eigen import Spectrum, width_for
+
+_PSEUDO_COUNT = 1 / 3
+_EXTRA_AXES = 10  # beyond the factors: for genes' own deviations, and for the bend of the logarithm
+_PASSES = 3
+
+
+def split_offsets(genes: Genes, weight: Array) -> tuple[Array, Array]:
+    """Each batch's offsets as a shift of its factors, and what is left of them.
+
+    The fit centres the factors in every batch, so the shift holds the batch's mix of cell types.
+    """
+    design = genes.design_for_cells.astype(np.float64)
+    root = np.sqrt(weight)[:, None]
+    shift = np.linalg.lstsq(design * root, genes.batch_offsets.T * root, 1e-6)[0].T
+    return shift[:, :-1], genes.batch_offsets - shift @ design.T
+
+
+@dataclass(frozen=True)
+class Profiler:
+    """The two predictors that give a block its profiles: that of the fit, and log π less the depth."""
+
+    genes: Genes
+    pseudo: Genes
+
+    @classmethod
+    def of(cls, genes: Genes, mean: Array, own_offsets: Array) -> Self:
+        effects = np.column_stack([np.log(_PSEUDO_COUNT * np.sqrt(mean)), genes.effects[:, 1:]])
+        return cls(genes, Genes(effects, genes.loadings[:, :0], own_offsets, genes.sigma2))
+
+    def runs(self, block: Block, cell_params: Array) -> Iterator[tuple[Array, Array]]:
+        fitted = block.predictor(cell_params, self.genes)
+        return block.counts.profiles(fitted, block.predictor(block.offset[:, None], self.pseudo))
+
+
+def principal_axes(runner: Runner, blocks: Blocks, cell_params: Array, profiler: Profiler) -> Array:
+    """Genes × axes, orthonormal."""
+    state, (n_genes, rank) = runner.split(blocks, cell_params), profiler.genes.loadings.shape
+    count = min(rank + _EXTRA_AXES, n_genes)
+
+    def covariance(directions: Array) -> Array:
+        _, sums = runner.sweep(blocks, _moments, (profiler, directions), state)
+        return sums["product"] - np.outer(sums["total"], sums["total"] @ directions / len(cell_params))
+
+    guess = np.random.default_rng(0).normal(size=(n_genes, min(width_for(count), n_genes)))
+    guess[:, :rank] = profiler.genes.loadings
+    spectrum = Spectrum.within(covariance, np.linalg.qr(guess).Q.astype(np.float32), guess.shape[1])
+    for _ in range(_PASSES - 1):
+        spectrum = spectrum.extended(n_genes - spectrum.basis.shape[1])
+    return np.ascontiguousarray(spectrum.vectors(count), np.float32)
+
+
+def measure(block: Block, cell_params: Array, shared: tuple[Profiler, Array]) -> tuple[None, Sums]:
+    """Each cell's coordinates on some axes, and the sum of its Fisher weights."""
+    profiler, axes = shared
+    found = [(profile @ axes, weight) for profile, weight in profiler.runs(block, cell_params)]
+    coordinates, information = (np.concatenate(part, dtype=np.float32) for part in zip(*found, strict=True))
+    return None, {"coordinates": [coordinates], "information": [information]}
+
+
+def unobserved(intercept: Array, loadings: Array, mean: Array) -> Profiler:
+    """For genes that some cells lack. With no variance of their own, their rates are the fitted means."""
+    none = np.empty((0, len(mean)))
+    return Profiler.of(Genes(intercept[:, None], loadings, none, np.full(len(mean), POISSON)), mean, none)
+
+
+def without_counts(offset: Array, n_genes: int) -> Block:
+    """Cells of these depths, for an `unobserved` profiler."""
+    rows, batch = sparse.csr_array((len(offset), n_genes), dtype=np.float32), np.zeros(len(offset), np.int32)
+    return Block.prepare(
+        rows, offset, batch, np.empty((len(offset), 0)), position=np.arange(n_genes), n_batches=1
+    )
+
+
+def _moments(block: Block, cell_params: Array, shared: tuple[Profiler, Array]) -> tuple[None, Sums]:
+    profiler, directions = shared
+    product = np.zeros((directions.shape[1] + 1, len(directions)))
+    for profile, _ in profiler.runs(block, cell_params):
+        along = np.column_stack([profile @ directions, np.ones(len(profile), np.float32)])
+        product += along.T @ profile
+    return None, {"product": product[:-1].T, "total": product[-1]}
