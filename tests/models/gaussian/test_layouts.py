@@ -9,7 +9,7 @@ from tests.models.gaussian.cases import counts, fitted, planted, ppca, rms, weig
 from tests.reference import gaussian as reference
 from wsvd_cli.engine.threads import ThreadRunner
 from wsvd_cli.errors import BudgetError
-from wsvd_cli.models.gaussian import products, reading
+from wsvd_cli.models.gaussian.data import preprocessing, products
 
 STEPS = {"rank": 3, "max_iter": 8}
 
@@ -50,7 +50,7 @@ def test_scattered_values_equal_dense_ones(runner, monkeypatch, error):
         weighted(runner, stored, sparse.csr_array(s), zeros_missing=True, **STEPS),
         weighted(runner, stored.toarray(), s, zeros_missing=True, **STEPS),
     ]
-    monkeypatch.setattr(reading, "_SCATTERED_BELOW", 0)
+    monkeypatch.setattr(preprocessing, "_SCATTERED_BELOW", 0)
     for fit in fits:
         assert_same(fit, weighted(runner, x, s, **STEPS))
 

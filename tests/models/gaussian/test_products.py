@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from wsvd_cli.models.gaussian.block import CountBlock
-from wsvd_cli.models.gaussian.products import times, transposed_twice
+from wsvd_cli.models.gaussian.data.block import CountBlock
+from wsvd_cli.models.gaussian.data.products import times, transposed_twice
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -8,17 +8,17 @@ from wsvd_cli.engine.loop import Trace
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError
 from wsvd_cli.events import log, stage
-from wsvd_cli.models.gaussian.alternating import Point, Solver
-from wsvd_cli.models.gaussian.closed_form import closed_form
-from wsvd_cli.models.gaussian.em import check_em, fit_em
-from wsvd_cli.models.gaussian.expectation import Genes
+from wsvd_cli.models.gaussian.data.problem import Problem, build_problem
 from wsvd_cli.models.gaussian.options import Options
-from wsvd_cli.models.gaussian.priors import Prior, Ridge
-from wsvd_cli.models.gaussian.problem import Problem, build_problem
-from wsvd_cli.models.gaussian.start import first_guess, fit_null
+from wsvd_cli.models.gaussian.solver.alternating import Point, Solver
+from wsvd_cli.models.gaussian.solver.closed_form import closed_form
+from wsvd_cli.models.gaussian.solver.em import check_em, fit_em
+from wsvd_cli.models.gaussian.solver.expectation import Genes
+from wsvd_cli.models.gaussian.solver.priors import Prior, Ridge
+from wsvd_cli.models.gaussian.solver.start import first_guess, fit_null
+from wsvd_cli.models.gaussian.solver.variational import choose_rank, fit_variational
 from wsvd_cli.models.gaussian.state import State
 from wsvd_cli.models.gaussian.summary import Solution, as_fit, posterior_means
-from wsvd_cli.models.gaussian.variational import choose_rank, fit_variational
 from wsvd_cli.models.interface import Data
 from wsvd_cli.models.result import MAX_AUTO_RANK, MIN_AUTO_RANK, Fit
 from wsvd_cli.models.stats import measure_matrix
@@ -39,7 +39,9 @@ def fit_weighted(runner: Runner, data: Data, options: Options) -> Fit[State]:
         return as_fit(data, problem, null, solution, options.center)
     if options.penalty is None:
         log.info("`solver=em` cannot estimate the penalty, so it has none. `penalty` sets one.")
-    prior = Ridge(options.penalty or 0.0, over_sigma2=not (problem.reading.weighted or null.noise.per_gene))
+    prior = Ridge(
+        options.penalty or 0.0, over_sigma2=not (problem.preprocessing.weighted or null.noise.per_gene)
+    )
     start = choose_rank(problem, null, rank, options) if options.rank is None else None
     with stage("fit"):
         if options.solver == "em":
@@ -97,7 +99,7 @@ def _starting_rank(problem: Problem, options: Options) -> int:
         )
     rank = options.rank or min(MAX_AUTO_RANK, max(min(n_cells - 2, n_genes - 1), min(most, MIN_AUTO_RANK)))
     longest = max(stop - start for start, stop in problem.blocks.spans)
-    size, packed = np.dtype(problem.reading.dtype).itemsize, (rank + 1) * (rank + 2) // 2
+    size, packed = np.dtype(problem.preprocessing.dtype).itemsize, (rank + 1) * (rank + 2) // 2
     # Scores: two iterations, and the result. Genes: the Krylov basis, or covariances and Gram matrices.
     per_gene = max(200 * (rank + 16), (4 + 4 * problem.has_own) * size * packed)
     per_thread = size * (8 * longest * rank + problem.has_own * packed * (4 * longest + 2 * n_genes))

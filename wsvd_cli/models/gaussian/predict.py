@@ -10,12 +10,12 @@ from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log
 from wsvd_cli.models.axes import scatter_rows
-from wsvd_cli.models.gaussian.cells import Given, posterior
-from wsvd_cli.models.gaussian.census import take_census
+from wsvd_cli.models.gaussian.data.observed import measure_observed
+from wsvd_cli.models.gaussian.data.preprocessing import Preprocessing
+from wsvd_cli.models.gaussian.data.problem import check_values, load
 from wsvd_cli.models.gaussian.options import Options
-from wsvd_cli.models.gaussian.problem import check_values, load
-from wsvd_cli.models.gaussian.reading import Preprocessing
-from wsvd_cli.models.gaussian.state import State, stored_genes, stored_reading
+from wsvd_cli.models.gaussian.solver.cells import GeneMoments, posterior
+from wsvd_cli.models.gaussian.state import State, stored_genes, stored_preprocessing
 from wsvd_cli.models.gaussian.summary import posterior_means
 from wsvd_cli.models.interface import Data, Imputed, Request
 from wsvd_cli.models.result import Fit, Projection
@@ -39,7 +39,7 @@ def project(
     genes = stored_genes(reference, gene_map[columns])
     n_cells, rank = source.shape[0], reference.rank
     runner.require(20 * n_cells * rank + 12 * len(columns) * rank**2, 12 * min(n_cells, 4096) * rank**2)
-    problem = load(runner, sources, stored_reading(reference, gene_map, columns, errors is not None))
+    problem = load(runner, sources, stored_preprocessing(reference, gene_map, columns, errors is not None))
     means = posterior_means(problem, genes, reference.state.cell_precision)
     scores = (means - reference.state.centre) @ reference.state.to_embedding
     embedding = scatter_rows(scores.astype(np.float32), problem.cells_used)
@@ -67,8 +67,10 @@ def impute(runner: Runner, data: Data, fit: Fit[State], request: Request) -> Imp
         fit,
         sources,
         genes,
-        stored_reading(fit, everything, genes, errors is not None) if request.kind == "posterior" else None,
-        _Uncertainty.of(fit, stored_reading(fit, everything, used, errors is not None), genes)
+        stored_preprocessing(fit, everything, genes, errors is not None)
+        if request.kind == "posterior"
+        else None,
+        _Uncertainty.of(fit, stored_preprocessing(fit, everything, used, errors is not None), genes)
         if request.sd
         else None,
     )
@@ -87,18 +89,22 @@ def _checked_sources(
             "The model was fitted with standard errors. Give these values' own with `se` or `se_layer`."
         )
     sources = [source] if errors is None else [source, errors]
-    reading = Preprocessing(columns, fit.state.zeros_missing)
-    exact = fit.state.errors != "poisson" if errors is None else take_census(runner, sources, reading).exact
+    preprocessing = Preprocessing(columns, fit.state.zeros_missing)
+    exact = (
+        fit.state.errors != "poisson"
+        if errors is None
+        else measure_observed(runner, sources, preprocessing).exact
+    )
     if exact and fit.state.sigma2 == 0:
         raise DataError("The model has a σ² of 0, so every observed value needs a standard error above 0.")
     return sources
 
 
-def _with_sizes(reading: Preprocessing, state: State, span: slice) -> Preprocessing:
+def _with_sizes(preprocessing: Preprocessing, state: State, span: slice) -> Preprocessing:
     """The cells keep the sizes that they had with all of their genes."""
-    if reading.depth is None or state.size is None:
-        return reading
-    return replace(reading, depth=replace(reading.depth, known=state.size[span]))
+    if preprocessing.depth is None or state.size is None:
+        return preprocessing
+    return replace(preprocessing, depth=replace(preprocessing.depth, known=state.size[span]))
 
 
 @dataclass(frozen=True)
@@ -106,23 +112,27 @@ class _Uncertainty:
     """Var(ũ_i·ṽ_j) = trace(Cov u_i · E[v_j v_j']) + E ũ_i' · Cov ṽ_j · E ũ_i, for the genes asked for."""
 
     fit: Fit[State]
-    afresh: tuple[Preprocessing, Given] | None  # to find the cells' covariances, if they were not stored
+    afresh: (
+        tuple[Preprocessing, GeneMoments] | None
+    )  # to find the cells' covariances, if they were not stored
     second: Array  # these two are packed with their off-diagonal entries doubled
     covariance: Array | None
     sigma2: Array  # NaN for a gene left out
 
     @classmethod
-    def of(cls, fit: Fit[State], reading: Preprocessing, wanted: Array) -> _Uncertainty:
+    def of(cls, fit: Fit[State], preprocessing: Preprocessing, wanted: Array) -> _Uncertainty:
         afresh = None
         if fit.state.cell_covariance is None:
-            if len(reading.columns) < fit.n_genes:
+            if len(preprocessing.columns) < fit.n_genes:
                 raise DataError(
                     "This fit's standard deviations need all of its genes, and some have been removed. "
                     "Impute before removing them; `only` limits the result to a few."
                 )
             afresh = (
-                reading,
-                stored_genes(fit, reading.columns).given(reading, fit.state.cell_precision, True),
+                preprocessing,
+                stored_genes(fit, preprocessing.columns).moments(
+                    preprocessing, fit.state.cell_precision, True
+                ),
             )
         asked, rank = stored_genes(fit, wanted), fit.rank
         twice = cholesky.pack(2 - np.eye(rank + 1))
@@ -138,9 +148,9 @@ class _Uncertainty:
         state, used = self.fit.state, self.fit.cells_used[span]
         covariance = np.tile(cholesky.pack(state.moment), (len(used), 1))  # of a cell with nothing observed
         if self.afresh is not None:
-            reading, given = self.afresh
-            block = _with_sizes(reading, state, span).block(*rows)
-            found = posterior(block.weighed(given.sigma2), given).covariance
+            preprocessing, gene_moments = self.afresh
+            block = _with_sizes(preprocessing, state, span).block(*rows)
+            found = posterior(block.weighed(gene_moments.sigma2), gene_moments).covariance
             covariance[block.used] = found if block.group is None else found[block.group]
         elif state.cell_covariance is not None and state.cell_covariance_row is not None:
             covariance[used] = state.cell_covariance[state.cell_covariance_row[span][used]]

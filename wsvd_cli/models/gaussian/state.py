@@ -6,9 +6,9 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.models.axes import PerCell, PerGene
-from wsvd_cli.models.gaussian import counts
-from wsvd_cli.models.gaussian.expectation import Genes
-from wsvd_cli.models.gaussian.reading import Preprocessing
+from wsvd_cli.models.gaussian.data import logged_counts
+from wsvd_cli.models.gaussian.data.preprocessing import Preprocessing
+from wsvd_cli.models.gaussian.solver.expectation import Genes
 from wsvd_cli.models.result import Fit
 
 
@@ -51,10 +51,12 @@ def stored_genes(fit: Fit[State], genes: Array) -> Genes:
     return Genes(mean, sigma2, state.gene_covariance[state.covariance_row[genes]])
 
 
-def stored_reading(fit: Fit[State], gene_map: Array, columns: Array, has_errors: bool) -> Preprocessing:
+def stored_preprocessing(fit: Fit[State], gene_map: Array, columns: Array, has_errors: bool) -> Preprocessing:
     """How to read `columns` of a matrix as the fit read its own. Column j is the fit's gene `gene_map[j]`."""
     state, depth, poisson = fit.state, None, None
     if state.expected_count is not None:
-        depth = counts.Depth(np.where(gene_map >= 0, state.expected_count[gene_map], 0))
-        poisson = counts.poisson_variance(depth.expected[columns]) if state.errors == "poisson" else None
+        depth = logged_counts.Depth(np.where(gene_map >= 0, state.expected_count[gene_map], 0))
+        poisson = (
+            logged_counts.poisson_variance(depth.expected[columns]) if state.errors == "poisson" else None
+        )
     return Preprocessing(columns, state.zeros_missing, depth, poisson, has_errors or poisson is not None)

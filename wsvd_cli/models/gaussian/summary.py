@@ -10,12 +10,12 @@ from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
 from wsvd_cli.events import log
 from wsvd_cli.models.axes import scatter_rows
-from wsvd_cli.models.gaussian.block import Block
-from wsvd_cli.models.gaussian.cells import Given, packed_dots, posterior, score_block
-from wsvd_cli.models.gaussian.expectation import Genes, expect
-from wsvd_cli.models.gaussian.priors import Learned, Prior
-from wsvd_cli.models.gaussian.problem import Problem
-from wsvd_cli.models.gaussian.start import Null
+from wsvd_cli.models.gaussian.data.block import Block
+from wsvd_cli.models.gaussian.data.problem import Problem
+from wsvd_cli.models.gaussian.solver.cells import GeneMoments, packed_dots, posterior, score_block
+from wsvd_cli.models.gaussian.solver.expectation import Genes, expect
+from wsvd_cli.models.gaussian.solver.priors import Learned, Prior
+from wsvd_cli.models.gaussian.solver.start import Null
 from wsvd_cli.models.gaussian.state import State
 from wsvd_cli.models.interface import Data
 from wsvd_cli.models.result import Fit, principal_axes
@@ -35,13 +35,15 @@ class Solution:
 
 def posterior_means(problem: Problem, genes: Genes, precision: float) -> Array:
     """E u_i for the problem's cells, under a N(0, I / precision) prior."""
-    results = problem.runner.stream(problem.blocks, score_block, genes.given(problem.reading, precision))
+    results = problem.runner.stream(
+        problem.blocks, score_block, genes.moments(problem.preprocessing, precision)
+    )
     return np.concatenate([result["mean"] for result in results])
 
 
 def as_fit(data: Data, problem: Problem, null: Null, solution: Solution, center: bool) -> Fit[State]:
     """Rotate to principal axes, and spread over all the cells and genes of the input."""
-    genes, reading, factors = solution.genes, problem.reading, solution.factors.astype(float)
+    genes, preprocessing, factors = solution.genes, problem.preprocessing, solution.factors.astype(float)
     n_cells = len(factors)
     centre = factors.mean(axis=0) * center
     factors -= centre
@@ -51,28 +53,32 @@ def as_fit(data: Data, problem: Problem, null: Null, solution: Solution, center:
         explained = _explained_where_observed(problem, solution, center)
     else:
         explained = variance.sum() * (n_cells - center) / (n_cells * null.variance.sum())
-    mu = genes.mean[:, -1] + (0 if reading.shift is None else reading.shift)
+    mu = genes.mean[:, -1] + (0 if preprocessing.shift is None else preprocessing.shift)
     used = problem.genes_used
     for reason, count in problem.left_out.items():
         if reason.endswith("observed"):
             log.warning("Left out %s %s.", f"{count:,}", reason)
     state = State(
-        W=scatter_rows(genes.loadings.astype(reading.dtype), used),
+        W=scatter_rows(genes.loadings.astype(preprocessing.dtype), used),
         mu=scatter_rows(mu, used),
         centre=centre,
         moment=moment,
         to_embedding=to_embedding,
         sigma2=float(genes.sigma2.mean()),
         cell_precision=solution.prior.cell_precision(genes.sigma2),
-        transform="none" if reading.depth is None else "log",
-        errors="poisson" if reading.poisson is not None else "given" if reading.weighted else "none",
-        zeros_missing=reading.zeros_missing,
+        transform="none" if preprocessing.depth is None else "log",
+        errors="poisson"
+        if preprocessing.poisson is not None
+        else "given"
+        if preprocessing.weighted
+        else "none",
+        zeros_missing=preprocessing.zeros_missing,
     )
-    if reading.depth is not None:
-        expected = reading.depth.expected
+    if preprocessing.depth is not None:
+        expected = preprocessing.depth.expected
         state = replace(state, expected_count=expected, size=data.stats.cell_total / expected.sum())
     embedding = scatter_rows((factors @ to_embedding).astype(np.float32), problem.cells_used)
-    axes = scatter_rows(axes.astype(reading.dtype), used)
+    axes = scatter_rows(axes.astype(preprocessing.dtype), used)
     return Fit(
         factors=embedding,
         embedding=embedding,
@@ -85,7 +91,7 @@ def as_fit(data: Data, problem: Problem, null: Null, solution: Solution, center:
         genes_used=used,
         gene_sigma2=scatter_rows(genes.sigma2, used) if null.noise.per_gene else None,
         trace=solution.trace,
-        of_counts=reading.depth is not None,
+        of_counts=preprocessing.depth is not None,
         left_out=problem.left_out,
         n_cells=n_cells,
         n_genes=len(mu),
@@ -104,7 +110,7 @@ def _explained_where_observed(problem: Problem, solution: Solution, center: bool
     assert found.own_gram is not None
     gram = found.own_gram
     if found.level_moments is not None:
-        gram = gram + problem.reading.background(genes.sigma2).weights.T @ found.level_moments
+        gram = gram + problem.preprocessing.background(genes.sigma2).weights.T @ found.level_moments
     k, weight = genes.loadings.shape[1], gram[:, -1]
     outer = cholesky.pack_outer(genes.loadings.astype(gram.dtype))
     mean = np.einsum("ij,ij->i", gram[:, -k - 1 : -1], genes.loadings) / weight
@@ -134,18 +140,18 @@ def _with_cell_covariance(state: State, problem: Problem, genes: Genes) -> State
     most_rows = problem.shape[0] if problem.has_own else len(problem.blocks.spans) * len(problem.level_sizes)
     if most_rows * len(cholesky.pack(state.moment)) > MAX_CELL_COVARIANCE:
         return state
-    given = genes.given(problem.reading, state.cell_precision, uncertain=True)
+    gene_moments = genes.moments(problem.preprocessing, state.cell_precision, uncertain=True)
     tables: list[Array] = []
     rows = []
-    for result in problem.runner.stream(problem.blocks, _covariance_block, given):
+    for result in problem.runner.stream(problem.blocks, _covariance_block, gene_moments):
         rows.append(result["row"] + sum(map(len, tables)))
         tables.append(result["table"])
     row = scatter_rows(np.concatenate(rows).astype(np.int32), problem.cells_used)
     return replace(state, cell_covariance=np.concatenate(tables), cell_covariance_row=row)
 
 
-def _covariance_block(block: Block, _: None, given: Given) -> tuple[None, Sums]:
-    covariance = posterior(block.weighed(given.sigma2), given).covariance
+def _covariance_block(block: Block, _: None, gene_moments: GeneMoments) -> tuple[None, Sums]:
+    covariance = posterior(block.weighed(gene_moments.sigma2), gene_moments).covariance
     groups, row = np.unique(
         np.arange(len(covariance)) if block.group is None else block.group, return_inverse=True
     )

@@ -7,9 +7,9 @@ import numpy as np
 from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import State, Sums
-from wsvd_cli.models.gaussian.cells import Given, learn_block, packed_dots
-from wsvd_cli.models.gaussian.problem import Problem
-from wsvd_cli.models.gaussian.reading import Preprocessing
+from wsvd_cli.models.gaussian.data.preprocessing import Preprocessing
+from wsvd_cli.models.gaussian.data.problem import Problem
+from wsvd_cli.models.gaussian.solver.cells import GeneMoments, learn_block, packed_dots
 
 # Residuals are found as differences of sums of squares. Above these ratios, single precision loses them.
 MAX_SINGLE_SIGNAL = 500  # on average over the genes, for the objective
@@ -35,13 +35,13 @@ class Genes:
             second += self.covariance
         return second
 
-    def given(self, reading: Preprocessing, precision: float, uncertain: bool = False) -> Given:
-        """What the blocks need to find their cells' posteriors, in the precision of `reading`."""
-        dtype, factor = reading.dtype, reading.gene_factor(self.sigma2)[:, None]
+    def moments(self, preprocessing: Preprocessing, precision: float, uncertain: bool = False) -> GeneMoments:
+        """What the blocks need to find their cells' posteriors, in the precision of `preprocessing`."""
+        dtype, factor = preprocessing.dtype, preprocessing.gene_factor(self.sigma2)[:, None]
         second = self.second_moments(dtype)
         second *= factor.astype(dtype)
-        background: Array = reading.background(self.sigma2).weights.astype(dtype) @ second
-        return Given(
+        background: Array = preprocessing.background(self.sigma2).weights.astype(dtype) @ second
+        return GeneMoments(
             self.sigma2.astype(dtype),
             (self.mean * factor).astype(dtype),
             second,
@@ -78,38 +78,42 @@ def expect(
     before: tuple[Genes, Expectation] | None = None,
 ) -> Expectation:
     """Give every cell its posterior under a N(0, I / precision) prior, and add up."""
-    dtype = problem.reading.dtype if before is None else before[1].dtype
+    dtype = problem.preprocessing.dtype if before is None else before[1].dtype
     while True:
-        given = genes.given(replace(problem.reading, dtype=dtype), precision, uncertain)
-        sent = given if problem.has_own else replace(given, second=given.second[:0])
-        shared = (sent, *(axes.astype(given.first.dtype) for axes in _common_axes(genes, before)))
+        gene_moments = genes.moments(replace(problem.preprocessing, dtype=dtype), precision, uncertain)
+        sent = gene_moments if problem.has_own else replace(gene_moments, second=gene_moments.second[:0])
+        shared = (sent, *(axes.astype(gene_moments.first.dtype) for axes in _common_axes(genes, before)))
         means, sums = problem.runner.sweep(
             problem.blocks, learn_block, shared, before[1].means if before else None
         )
-        found = _added_up(problem, genes, given, means, sums)
+        found = _added_up(problem, genes, gene_moments, means, sums)
         signal = found.square / problem.count
         if dtype == np.float64 or (signal.mean() < MAX_SINGLE_SIGNAL and signal.max() < _MAX_GENE_SIGNAL):
             return found
         dtype = np.float64
 
 
-def _added_up(problem: Problem, genes: Genes, given: Given, means: State, sums: Sums) -> Expectation:
+def _added_up(
+    problem: Problem, genes: Genes, gene_moments: GeneMoments, means: State, sums: Sums
+) -> Expectation:
     """Join the blocks' own sums with the background's, and apply the gene factor."""
-    factor = problem.reading.gene_factor(genes.sigma2)
-    background, dtype = problem.reading.background(genes.sigma2).weights, given.first.dtype.type
+    factor = problem.preprocessing.gene_factor(genes.sigma2)
+    background, dtype = problem.preprocessing.background(genes.sigma2).weights, gene_moments.first.dtype.type
     levels, own = sums.get("gram by level"), sums.get("gram")
     weight = factor * (
         (0 if own is None else own[:, -1]) + (0 if levels is None else levels[:, -1] @ background)
     )
     square, cross = factor * sums["square"], factor[:, None] * sums["cross"]
-    if problem.reading.weighted:
+    if problem.preprocessing.weighted:
         log_weight = sums.get("log w", 0) + problem.level_sizes @ np.log(background).sum(axis=1)
         weight2 = sums.get("w²", 0) + problem.level_sizes @ background**2
-        residual2 = sums["w² residual"] + _background_dots(background**2, sums.get("w² by level"), given)
+        residual2 = sums["w² residual"] + _background_dots(
+            background**2, sums.get("w² by level"), gene_moments
+        )
     else:
         log_weight, weight2 = problem.count @ np.log(factor), factor * weight
-        fitted = 0 if own is None else packed_dots(own, given.second)
-        fitted += _background_dots(background, levels, given)
+        fitted = 0 if own is None else packed_dots(own, gene_moments.second)
+        fitted += _background_dots(background, levels, gene_moments)
         residual2 = factor * (square - 2 * np.einsum("ij,ij->i", cross, genes.mean) + fitted)
     objective = sums["objective"] + (log_weight - square.sum() - problem.count.sum() * np.log(2 * np.pi)) / 2
     return Expectation(
@@ -129,13 +133,13 @@ def _added_up(problem: Problem, genes: Genes, given: Given, means: State, sums: 
     )
 
 
-def _background_dots(weights: Array, level_moments: Array | None, given: Given) -> Array | int:
+def _background_dots(weights: Array, level_moments: Array | None, gene_moments: GeneMoments) -> Array | int:
     """Σ_levels weight_lj · trace(moment_l E[ṽ_j ṽ_j']), with the gene factor."""
     if level_moments is None:
         return 0
     doubled = 2 * level_moments
     doubled[:, cholesky.diagonal(cholesky.side(doubled))] /= 2
-    return np.einsum("lj,jl->j", weights, given.second @ doubled.T.astype(given.second.dtype))
+    return np.einsum("lj,jl->j", weights, gene_moments.second @ doubled.T.astype(gene_moments.second.dtype))
 
 
 def _common_axes(genes: Genes, before: tuple[Genes, Expectation] | None) -> tuple[Array, Array]:
@@ -150,5 +154,5 @@ def _common_axes(genes: Genes, before: tuple[Genes, Expectation] | None) -> tupl
 
 def _change(sums: Sums, n_cells: int) -> float:
     """How far the scores moved. Each axis counts by its standard deviation, so that none hides the rest."""
-    spread = np.sqrt(sums["size"] + 1e-6 * n_cells)
-    return float(np.sqrt((sums["moved"] / spread).sum() / spread.sum())) if len(spread) else 0.0
+    sd = np.sqrt(sums["size"] + 1e-6 * n_cells)
+    return float(np.sqrt((sums["moved"] / sd).sum() / sd.sum())) if len(sd) else 0.0

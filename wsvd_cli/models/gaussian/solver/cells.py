@@ -13,15 +13,15 @@ import numpy as np
 from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
-from wsvd_cli.models.gaussian.block import Block, Weighed, stored_values
-from wsvd_cli.models.gaussian.products import grouped_times, times, transposed_times, transposed_twice
+from wsvd_cli.models.gaussian.data.block import Block, Weighed, stored_values
+from wsvd_cli.models.gaussian.data.products import grouped_times, times, transposed_times, transposed_twice
 
 # Picks the shortest solution of a singular system, as a cell with fewer values than factors has.
 _JITTER = 1 + 1e-11
 
 
 @dataclass(frozen=True)
-class Given:
+class GeneMoments:
     """What a cell's posterior depends on. The tables include the gene factor, and set the precision."""
 
     sigma2: Array
@@ -40,43 +40,47 @@ class Cells(NamedTuple):
     objective: float  # Σ_i ½ b'm − ½ log |A| + Σ_j w x μ − ½ Σ_j w E μ²
 
 
-def posterior(weighed: Weighed, given: Given) -> Cells:
+def posterior(weighed: Weighed, gene_moments: GeneMoments) -> Cells:
     """Solve for every cell, with one factorisation for each group."""
-    block, k = weighed.block, given.first.shape[1] - 1
+    block, k = weighed.block, gene_moments.first.shape[1] - 1
     size = k * (k + 1) // 2
-    gram = weighed.over_genes(given.second, given.background)
-    sizes = block.group_sizes(len(given.background))
+    gram = weighed.over_genes(gene_moments.second, gene_moments.background)
+    sizes = block.group_sizes(len(gene_moments.background))
     precision, on_diagonal = gram[:, :size], cholesky.diagonal(k)
-    precision[:, on_diagonal] = precision[:, on_diagonal] * _JITTER + given.precision
+    precision[:, on_diagonal] = precision[:, on_diagonal] * _JITTER + gene_moments.precision
     factors = cholesky.factor(precision)
-    product = times(weighed.values, given.first)
+    product = times(weighed.values, gene_moments.first)
     rhs = product[:, :k] - gram[slice(None) if block.group is None else block.group, size:-1]
-    covariance = cholesky.inverse(factors) if given.uncertain or block.group is not None else precision[:0]
+    covariance = (
+        cholesky.inverse(factors) if gene_moments.uncertain or block.group is not None else precision[:0]
+    )
     if block.group is None:
         mean = cholesky.solve(factors, rhs)
     else:
         mean = grouped_times(cholesky.unpack(covariance), block.group, np.ascontiguousarray(rhs))
     objective = (rhs * mean).sum(dtype=float) / 2 + product[:, k].sum(dtype=float) - sizes @ gram[:, -1] / 2
-    if given.uncertain:
+    if gene_moments.uncertain:
         objective -= sizes @ cholesky.log_determinant(factors) / 2
     return Cells(mean, covariance, objective)
 
 
-def score_block(block: Block, _: None, given: Given) -> tuple[None, Sums]:
+def score_block(block: Block, _: None, gene_moments: GeneMoments) -> tuple[None, Sums]:
     """The posterior means alone."""
-    return None, {"mean": posterior(block.weighed(given.sigma2), given).mean}
+    return None, {"mean": posterior(block.weighed(gene_moments.sigma2), gene_moments).mean}
 
 
-def learn_block(block: Block, before: Array | None, shared: tuple[Given, Array, Array]) -> tuple[Array, Sums]:
+def learn_block(
+    block: Block, before: Array | None, shared: tuple[GeneMoments, Array, Array]
+) -> tuple[Array, Sums]:
     """The posterior means, and the sums for the gene side, before the gene factor.
 
     The last two of `shared` take the new means and those `before` to common axes, to measure the change.
     """
-    given, new_axes, old_axes = shared
-    weighed = block.weighed(given.sigma2)
-    cells = posterior(weighed, given)
+    gene_moments, new_axes, old_axes = shared
+    weighed = block.weighed(gene_moments.sigma2)
+    cells = posterior(weighed, gene_moments)
     mean = np.hstack([cells.mean, np.ones((len(cells.mean), 1), cells.mean.dtype)])
-    moments = _group_moments(block, mean, cells, given)
+    moments = _group_moments(block, mean, cells, gene_moments)
     scores = cells.mean @ new_axes
     sums = {
         "objective": cells.objective,
@@ -86,22 +90,22 @@ def learn_block(block: Block, before: Array | None, shared: tuple[Given, Array, 
         "square": weighed.square,
         **weighed.over_cells(moments, "gram"),
     }
-    if given.uncertain:
-        sums["evidence"] = _evidence(block, cells, len(given.background))
+    if gene_moments.uncertain:
+        sums["evidence"] = _evidence(block, cells, len(gene_moments.background))
     if block.variance is None:
         sums["cross"] = transposed_times(weighed.values, mean)
     else:
-        squared = weighed.squared(given.sigma2)
+        squared = weighed.squared(gene_moments.sigma2)
         sums["cross"], cross = transposed_twice(weighed.values, squared.values, mean)
-        sums |= _noise_sums(squared, given, cross, moments)
+        sums |= _noise_sums(squared, gene_moments, cross, moments)
     return cells.mean, sums
 
 
-def _group_moments(block: Block, mean: Array, cells: Cells, given: Given) -> Array:
+def _group_moments(block: Block, mean: Array, cells: Cells, gene_moments: GeneMoments) -> Array:
     """Packed Σ_i E[ũ_i ũ_i'] for each group."""
-    sizes = block.group_sizes(len(given.background))
-    moments = np.zeros((len(sizes), given.background.shape[1]), mean.dtype)
-    if given.uncertain:
+    sizes = block.group_sizes(len(gene_moments.background))
+    moments = np.zeros((len(sizes), gene_moments.background.shape[1]), mean.dtype)
+    if gene_moments.uncertain:
         np.multiply(cells.covariance, sizes[:, None].astype(mean.dtype), moments[:, : -mean.shape[1]])
     cholesky.add_outer(moments, np.arange(len(mean)) if block.group is None else block.group, mean)
     return moments
@@ -117,14 +121,16 @@ def _evidence(block: Block, cells: Cells, levels: int) -> Array:
     ) / 2
 
 
-def _noise_sums(squared: Weighed, given: Given, cross: Array, moments: Array) -> Sums:
+def _noise_sums(squared: Weighed, gene_moments: GeneMoments, cross: Array, moments: Array) -> Sums:
     """The own part of Σ log w, and for σ², Σ_i w_ij² E[(x_ij − ũ_i·ṽ_j)²] and Σ_i w_ij²."""
     sums: Sums = squared.over_cells(moments, "w²")
-    sums["w² residual"] = squared.square - 2 * np.einsum("ij,ij->i", cross, given.first)
+    sums["w² residual"] = squared.square - 2 * np.einsum("ij,ij->i", cross, gene_moments.first)
     if (gram := sums.pop("w²", None)) is not None:
-        sums["w² residual"] += packed_dots(gram, given.second)
+        sums["w² residual"] += packed_dots(gram, gene_moments.second)
         sums["w²"] = gram[:, -1].copy()
-        logs = squared.block.own_weights(given.sigma2, lambda weights: np.log(weights + (weights == 0)))
+        logs = squared.block.own_weights(
+            gene_moments.sigma2, lambda weights: np.log(weights + (weights == 0))
+        )
         sums["log w"] = float(stored_values(logs).sum(dtype=float))
     return sums
 

@@ -11,9 +11,9 @@ import numpy as np
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
 from wsvd_cli.models.eigen import Spectrum, width_for
-from wsvd_cli.models.gaussian.block import Block
-from wsvd_cli.models.gaussian.problem import Problem
-from wsvd_cli.models.gaussian.products import times, transposed_times
+from wsvd_cli.models.gaussian.data.block import Block
+from wsvd_cli.models.gaussian.data.problem import Problem
+from wsvd_cli.models.gaussian.data.products import times, transposed_times
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Covariance:
     def times(self, basis: Array) -> Array:
         """One pass over the cells."""
         problem = self.problem
-        scale = (self.scale * problem.reading.gene_factor(self.sigma2))[:, None]
-        background, table = problem.reading.background(self.sigma2), scale * basis
+        scale = (self.scale * problem.preprocessing.gene_factor(self.sigma2))[:, None]
+        background, table = problem.preprocessing.background(self.sigma2), scale * basis
         parts = [self.sigma2, table]
         if self.centre is not None:
             parts += [self.centre[:, None] * table, background.weights * self.centre @ table]

@@ -17,7 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from wsvd_cli.engine.source import Array, Rows
-from wsvd_cli.models.gaussian.products import Levelled, Operand, times, transposed_times, weigh_stored
+from wsvd_cli.models.gaussian.data.products import Levelled, Operand, times, transposed_times, weigh_stored
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from wsvd_cli.engine.source import Array, RowSource
 from wsvd_cli.engine.sweep import Blocks, Runner, Sums
 from wsvd_cli.errors import DataError, EntryError, UsageError
 from wsvd_cli.events import log
-from wsvd_cli.models.gaussian import counts
-from wsvd_cli.models.gaussian.block import Background, Block, Weighed
-from wsvd_cli.models.gaussian.census import ObservedStats, take_census
+from wsvd_cli.models.gaussian.data import logged_counts
+from wsvd_cli.models.gaussian.data.block import Background, Block, Weighed
+from wsvd_cli.models.gaussian.data.observed import ObservedStats, measure_observed
+from wsvd_cli.models.gaussian.data.preprocessing import Preprocessing
 from wsvd_cli.models.gaussian.options import Options
-from wsvd_cli.models.gaussian.reading import Preprocessing
 from wsvd_cli.models.genes import variable_genes
 from wsvd_cli.models.stats import MatrixStats
 
@@ -28,7 +28,7 @@ class Problem:
 
     runner: Runner
     sources: list[RowSource]
-    reading: Preprocessing
+    preprocessing: Preprocessing
     blocks: Blocks
     cells_used: Array
     count: Array  # the number of observed values of each gene
@@ -41,12 +41,12 @@ class Problem:
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of cells and genes in the fit."""
-        return int(self.cells_used.sum()), len(self.reading.columns)
+        return int(self.cells_used.sum()), len(self.preprocessing.columns)
 
     @property
     def genes_used(self) -> Array:
         """Which of the input's genes are in the fit."""
-        return np.isin(np.arange(self.sources[0].shape[1]), self.reading.columns)
+        return np.isin(np.arange(self.sources[0].shape[1]), self.preprocessing.columns)
 
 
 def build_problem(
@@ -59,26 +59,32 @@ def build_problem(
     weighted_model: bool,
 ) -> Problem:
     """Decide how to read the matrix, and load it. `sources` is the matrix, and perhaps its errors."""
-    reading, census, left_out = _choose_reading(runner, sources, stats, options, eligible, weighted_model)
-    if options.sigma2 == 0 and weighted_model and census is not None and census.exact:
+    preprocessing, observed, left_out = _choose_preprocessing(
+        runner, sources, stats, options, eligible, weighted_model
+    )
+    if options.sigma2 == 0 and weighted_model and observed is not None and observed.exact:
         raise UsageError(
             "With `sigma2=0`, every observed value needs a standard error above 0. "
             "Give a larger `sigma2`, or leave it to be estimated."
         )
-    if len(reading.columns) == 0:
+    if len(preprocessing.columns) == 0:
         raise DataError("No value of the matrix is observed, so there is nothing to fit.")
-    if _single_precision_will_do(sources[0].shape[0], reading, census, options):
-        reading = replace(reading, dtype=np.float32)
-    problem = load(runner, sources, reading)
+    if _single_precision_will_do(sources[0].shape[0], preprocessing, observed, options):
+        preprocessing = replace(preprocessing, dtype=np.float32)
+    problem = load(runner, sources, preprocessing)
     left_out["cells with nothing observed"] = int((~problem.cells_used).sum())
     left_out = {reason: count for reason, count in left_out.items() if count}
     typical = (
-        census.error_variance if census else 0 if reading.poisson is None else np.median(reading.poisson)
+        observed.error_variance
+        if observed
+        else 0
+        if preprocessing.poisson is None
+        else np.median(preprocessing.poisson)
     )
     return replace(problem, left_out=left_out, error_variance=float(typical))
 
 
-def _choose_reading(
+def _choose_preprocessing(
     runner: Runner,
     sources: list[RowSource],
     stats: MatrixStats,
@@ -86,37 +92,37 @@ def _choose_reading(
     eligible: Array | None,
     weighted_model: bool,
 ) -> tuple[Preprocessing, ObservedStats | None, dict[str, int]]:
-    """The transform and the genes; the census, unless the values are raw counts; and the genes left out."""
+    """The transform and the genes; what is observed, unless the values are raw counts; and the genes left out."""
     eligible = np.ones(sources[0].shape[1], bool) if eligible is None else eligible
-    given = len(sources) > 1
+    has_errors = len(sources) > 1
     raw = stats.is_counts and not options.zeros_missing
-    logged = options.transform == "log" or (options.transform == "auto" and raw and not given)
-    if logged and given:
+    logged = options.transform == "log" or (options.transform == "auto" and raw and not has_errors)
+    if logged and has_errors:
         raise UsageError("Standard errors would not hold after `transform=log`. Use `transform=none`.")
     check_values(stats, logged)
-    reading = Preprocessing(np.flatnonzero(eligible), options.zeros_missing)
+    preprocessing = Preprocessing(np.flatnonzero(eligible), options.zeros_missing)
     if logged:
-        reading = _for_counts(reading, stats, options, eligible, poisson=raw and weighted_model)
-    left_out = {"genes not among the variable ones": int(eligible.sum()) - len(reading.columns)}
-    census = None if logged and raw else take_census(runner, sources, reading)
-    if census is not None:
-        left_out["genes with nothing observed"] = int((~census.observed).sum())
-        reading = _after_census(reading, census, options.center)
-    return reading, census, left_out
+        preprocessing = _for_counts(preprocessing, stats, options, eligible, poisson=raw and weighted_model)
+    left_out = {"genes not among the variable ones": int(eligible.sum()) - len(preprocessing.columns)}
+    observed = None if logged and raw else measure_observed(runner, sources, preprocessing)
+    if observed is not None:
+        left_out["genes with nothing observed"] = int((~observed.genes).sum())
+        preprocessing = _for_observed(preprocessing, observed, options.center)
+    return preprocessing, observed, left_out
 
 
-def load(runner: Runner, sources: list[RowSource], reading: Preprocessing) -> Problem:
+def load(runner: Runner, sources: list[RowSource], preprocessing: Preprocessing) -> Problem:
     """Read the blocks, and count what they hold."""
-    blocks = runner.load(sources, reading.block)
-    levels = 1 if reading.poisson is None else len(reading.poisson)
+    blocks = runner.load(sources, preprocessing.block)
+    levels = 1 if preprocessing.poisson is None else len(preprocessing.poisson)
     _, sums = runner.sweep(blocks, _count_block, levels)
     return Problem(
         runner,
         sources,
-        reading,
+        preprocessing,
         blocks,
         cells_used=np.concatenate(sums["used"]),
-        count=Background(np.ones((levels, len(reading.columns)))).total(sums, "count")[:, 0],
+        count=Background(np.ones((levels, len(preprocessing.columns)))).total(sums, "count")[:, 0],
         level_sizes=sums.get("count by level", np.zeros((levels, 1)))[:, 0],
         has_own="count" in sums,
         dense=not sums["sparse"],
@@ -135,7 +141,7 @@ def check_values(stats: MatrixStats, logged: bool) -> None:
 
 
 def _for_counts(
-    reading: Preprocessing, stats: MatrixStats, options: Options, eligible: Array, poisson: bool
+    preprocessing: Preprocessing, stats: MatrixStats, options: Options, eligible: Array, poisson: bool
 ) -> Preprocessing:
     wanted = VARIABLE_GENES if options.genes is None else options.genes
     columns = np.flatnonzero(variable_genes(stats, wanted if isinstance(wanted, int) else None, eligible))
@@ -149,28 +155,34 @@ def _for_counts(
         f"{len(columns):,}",
         ", with standard errors from Poisson noise" if poisson else "",
     )
-    variance = counts.poisson_variance(expected[columns]) if poisson else None
-    return replace(reading, columns=columns, depth=counts.Depth(expected), poisson=variance, weighted=poisson)
+    variance = logged_counts.poisson_variance(expected[columns]) if poisson else None
+    return replace(
+        preprocessing,
+        columns=columns,
+        depth=logged_counts.Depth(expected),
+        poisson=variance,
+        weighted=poisson,
+    )
 
 
-def _after_census(reading: Preprocessing, census: ObservedStats, center: bool) -> Preprocessing:
-    shift = census.centre[census.observed] if center and census.centre is not None else None
-    columns = reading.columns[census.observed]
-    return replace(reading, columns=columns, shift=shift, weighted=census.error_variance > 0)
+def _for_observed(preprocessing: Preprocessing, observed: ObservedStats, center: bool) -> Preprocessing:
+    shift = observed.centre[observed.genes] if center and observed.centre is not None else None
+    columns = preprocessing.columns[observed.genes]
+    return replace(preprocessing, columns=columns, shift=shift, weighted=observed.error_variance > 0)
 
 
 def _single_precision_will_do(
-    n_cells: int, reading: Preprocessing, census: ObservedStats | None, options: Options
+    n_cells: int, preprocessing: Preprocessing, observed: ObservedStats | None, options: Options
 ) -> bool:
     """Without a penalty systems can be singular, and weights over a background cancel against it."""
-    small = n_cells * len(reading.columns) < _SINGLE_ABOVE
+    small = n_cells * len(preprocessing.columns) < _SINGLE_ABOVE
     if small or options.tol < _SINGLE_TOLERANCE or options.penalty == 0:
         return False
-    if census is None:
+    if observed is None:
         return True
-    scales = np.append(census.spread, np.sqrt(census.error_variance))
+    scales = np.append(observed.root_mean_square, np.sqrt(observed.error_variance))
     in_range = (scales == 0) | ((scales > _SINGLE_RANGE[0]) & (scales < _SINGLE_RANGE[1]))
-    return bool(in_range.all()) and not (reading.weighted and census.centre is None)
+    return bool(in_range.all()) and not (preprocessing.weighted and observed.centre is None)
 
 
 def _count_block(block: Block, _: None, levels: int) -> tuple[None, Sums]:

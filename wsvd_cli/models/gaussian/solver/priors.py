@@ -11,7 +11,7 @@ import numpy as np
 
 from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
-from wsvd_cli.models.gaussian.expectation import Expectation, Genes
+from wsvd_cli.models.gaussian.solver.expectation import Expectation, Genes
 
 
 @dataclass(frozen=True)
@@ -138,6 +138,6 @@ def _nuclear_norm(genes: Genes, found: Expectation) -> float:
 
 def root(moment: Array) -> Array:
     """L with LL' = `moment`, invertible even if that is singular, and accurate for its smallest factors."""
-    spread = np.sqrt(np.maximum(np.diag(moment), 1e-30 * np.trace(moment) + 1e-200))
-    values, vectors = np.linalg.eigh(moment / np.outer(spread, spread))
-    return spread[:, None] * vectors * np.sqrt(np.maximum(values, 1e-12))
+    sd = np.sqrt(np.maximum(np.diag(moment), 1e-30 * np.trace(moment) + 1e-200))
+    values, vectors = np.linalg.eigh(moment / np.outer(sd, sd))
+    return sd[:, None] * vectors * np.sqrt(np.maximum(values, 1e-12))

@@ -6,12 +6,12 @@ import numpy as np
 
 from wsvd_cli.engine.loop import Trace
 from wsvd_cli.events import log, stage
-from wsvd_cli.models.gaussian.alternating import Point, Solver
-from wsvd_cli.models.gaussian.expectation import Genes
+from wsvd_cli.models.gaussian.data.problem import Problem
 from wsvd_cli.models.gaussian.options import Options
-from wsvd_cli.models.gaussian.priors import Learned
-from wsvd_cli.models.gaussian.problem import Problem
-from wsvd_cli.models.gaussian.start import Null, first_guess, fit_null
+from wsvd_cli.models.gaussian.solver.alternating import Point, Solver
+from wsvd_cli.models.gaussian.solver.expectation import Genes
+from wsvd_cli.models.gaussian.solver.priors import Learned
+from wsvd_cli.models.gaussian.solver.start import Null, first_guess, fit_null
 from wsvd_cli.models.result import MIN_AUTO_RANK
 
 _SPARE_FACTORS = 6

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from wsvd_cli.engine.source import Array, Rows, as_sparse, dense
-from wsvd_cli.models.gaussian import counts
-from wsvd_cli.models.gaussian.block import Background, Block, CountBlock, stored_values, with_data
+from wsvd_cli.models.gaussian.data import logged_counts
+from wsvd_cli.models.gaussian.data.block import Background, Block, CountBlock, stored_values, with_data
 
 _SCATTERED_BELOW = 0.08  # the share of entries observed under which sparse products beat BLAS
 _FULL_ABOVE = 0.25  # the share of entries stored over which sparse standard errors are made dense
@@ -19,7 +19,7 @@ class Preprocessing:
 
     columns: Array
     zeros_missing: bool = False
-    depth: counts.Depth | None = None  # with it, values are normalised and logged
+    depth: logged_counts.Depth | None = None  # with it, values are normalised and logged
     poisson: Array | None = None  # s² for each level of depth and each column taken
     weighted: bool = False  # whether any observed value has a standard error above 0
     shift: Array | None = None  # taken off each column, so that sums of squares do not cancel
@@ -60,7 +60,7 @@ class Preprocessing:
         values, sizes = self.values(rows)
         values = dense(values)
         if self.poisson is not None and sizes is not None:
-            variance = self.poisson[counts.level(np.where(sizes > 0, sizes, 1))]
+            variance = self.poisson[logged_counts.level(np.where(sizes > 0, sizes, 1))]
         else:
             variance = np.zeros(values.shape) if errors is None else _variance(dense(self.select(errors)))
         missing = self._missing(values) | (variance == np.inf)
@@ -128,7 +128,7 @@ class Preprocessing:
         values = with_data(values, values.data.astype(self.dtype, copy=False))
         if self.poisson is not None and sizes is not None:
             return CountBlock.of(
-                used, values if used.all() else values[used], counts.level(sizes[used]), self.poisson
+                used, values if used.all() else values[used], logged_counts.level(sizes[used]), self.poisson
             )
         own = with_data(values, np.where(np.isnan(values.data), np.inf, 0)).copy()
         own.eliminate_zeros()

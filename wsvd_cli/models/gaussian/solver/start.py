@@ -7,14 +7,14 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array, Rows
 from wsvd_cli.errors import DataError
-from wsvd_cli.models.gaussian.block import Block
-from wsvd_cli.models.gaussian.cells import Given, posterior
-from wsvd_cli.models.gaussian.expectation import Genes, expect
-from wsvd_cli.models.gaussian.noise import LEAST_SHARE, Noise
+from wsvd_cli.models.gaussian.data.block import Block
+from wsvd_cli.models.gaussian.data.preprocessing import Preprocessing
+from wsvd_cli.models.gaussian.data.problem import Problem
 from wsvd_cli.models.gaussian.options import Options
-from wsvd_cli.models.gaussian.problem import Problem
-from wsvd_cli.models.gaussian.reading import Preprocessing
-from wsvd_cli.models.gaussian.spectrum import Covariance, noise_level, supported_rank
+from wsvd_cli.models.gaussian.solver.cells import GeneMoments, posterior
+from wsvd_cli.models.gaussian.solver.expectation import Genes, expect
+from wsvd_cli.models.gaussian.solver.noise import LEAST_SHARE, Noise
+from wsvd_cli.models.gaussian.solver.spectrum import Covariance, noise_level, supported_rank
 
 _NULL_STEPS = 2
 _MAX_PASSES = 5
@@ -34,9 +34,9 @@ class Null:
 
     def covariance(self, problem: Problem, dtype: type) -> tuple[Covariance, float]:
         """The covariance of the weighted residuals, scaled to unit noise, and its trace."""
-        alike = not (problem.reading.weighted or self.noise.per_gene)
+        alike = not (problem.preprocessing.weighted or self.noise.per_gene)
         scale = (np.full_like(self.weight, self.weight.mean()) if alike else self.weight) ** -0.5
-        centred = problem.reading.shift is not None and not problem.reading.weighted
+        centred = problem.preprocessing.shift is not None and not problem.preprocessing.weighted
         covariance = Covariance(problem, self.sigma2, None if centred else self.centre, scale, dtype)
         return covariance, float(self.residual2 @ scale**2)
 
@@ -44,7 +44,7 @@ class Null:
 def fit_null(problem: Problem, options: Options) -> Null:
     """Each gene's weighted mean, and the σ² that accounts for all the rest."""
     n_cells, n_genes = problem.shape
-    weighted = problem.reading.weighted
+    weighted = problem.preprocessing.weighted
     centre, sigma2 = np.zeros(n_genes), np.full(n_genes, problem.error_variance if weighted else 1.0)
     for step in range(_NULL_STEPS + 1 if weighted else 1):
         found = expect(problem, Genes(centre[:, None], sigma2))
@@ -94,7 +94,7 @@ class Guess:
     def _genes(self, signal: Array, level: float) -> Genes:
         n_cells, n_genes = self.problem.shape
         signal = np.maximum(signal, 0.1 * level * np.sqrt(n_genes / n_cells))
-        sigma2 = self.null.sigma2 * np.clip(level, 0.1 if self.problem.reading.weighted else 0, 1)
+        sigma2 = self.null.sigma2 * np.clip(level, 0.1 if self.problem.preprocessing.weighted else 0, 1)
         if self.options.sigma2 is not None:
             sigma2 = np.full(n_genes, float(self.options.sigma2))
         loadings = self.directions[:, : len(signal)] * np.sqrt(signal)
@@ -103,7 +103,7 @@ class Guess:
 
 def first_guess(problem: Problem, null: Null, rank: int, options: Options) -> Guess:
     """`rank` directions from a few passes."""
-    covariance, total = null.covariance(problem, problem.reading.dtype)
+    covariance, total = null.covariance(problem, problem.preprocessing.dtype)
     spectrum = covariance.spectrum(rank, options.seed)
     for passes in range(1, _MAX_PASSES + 1):
         clear = supported_rank(spectrum.values[:rank], total, problem.shape)
@@ -123,11 +123,13 @@ def _look_beneath(guess: Guess, covariance: Covariance) -> Guess:
     Filling gaps with the mean turns part of each strong factor into noise, which hides the weak ones. The
     solver would find them too, but a pass here costs k times less than one of its iterations.
     """
-    problem, clear, reading = guess.problem, guess.clear, guess.problem.reading
+    problem, clear, preprocessing = guess.problem, guess.clear, guess.problem.preprocessing
     start, n_genes = guess.closed_form(), problem.shape[1]
     strong = replace(start, mean=start.mean[:, [*range(clear), -1]])
-    given = strong.given(reading, 1.0)
-    residual_block = partial(_residual_block, reading, given, strong.mean.astype(reading.dtype))
+    gene_moments = strong.moments(preprocessing, 1.0)
+    residual_block = partial(
+        _residual_block, preprocessing, gene_moments, strong.mean.astype(preprocessing.dtype)
+    )
     residuals = replace(problem, blocks=problem.runner.load(problem.sources, residual_block))
     found = expect(residuals, Genes(np.zeros((n_genes, 1)), covariance.sigma2))
     total = float(found.residual2 @ covariance.scale**2) / problem.shape[0]
@@ -146,13 +148,15 @@ def _look_beneath(guess: Guess, covariance: Covariance) -> Guess:
     )
 
 
-def _residual_block(reading: Preprocessing, given: Given, mean: Array, *rows: Rows) -> Block:
-    block = reading.block(*rows)
+def _residual_block(
+    preprocessing: Preprocessing, gene_moments: GeneMoments, mean: Array, *rows: Rows
+) -> Block:
+    block = preprocessing.block(*rows)
     if not block.used.any():
         return block
-    fitted = posterior(block.weighed(given.sigma2), given).mean @ mean[:, :-1].T + mean[:, -1]
+    fitted = posterior(block.weighed(gene_moments.sigma2), gene_moments).mean @ mean[:, :-1].T + mean[:, -1]
     if block.own is not None:
         present = block.own if block.variance is None else block.own < np.inf
         fitted *= present if block.group is None else present[block.group]
     block = replace(block, values=block.values - fitted)
-    return block if reading.weighted else block.with_fixed_weights()
+    return block if preprocessing.weighted else block.with_fixed_weights()

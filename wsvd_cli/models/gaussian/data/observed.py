@@ -7,26 +7,26 @@ import numpy as np
 from wsvd_cli.engine.source import Array, Rows, RowSource
 from wsvd_cli.engine.sweep import Runner, Sums
 from wsvd_cli.errors import EntryError
-from wsvd_cli.models.gaussian.block import Background, Block, stored_values
-from wsvd_cli.models.gaussian.products import transposed_times
-from wsvd_cli.models.gaussian.reading import Preprocessing
+from wsvd_cli.models.gaussian.data.block import Background, Block, stored_values
+from wsvd_cli.models.gaussian.data.preprocessing import Preprocessing
+from wsvd_cli.models.gaussian.data.products import transposed_times
 
 
 @dataclass(frozen=True)
 class ObservedStats:
     """What the chosen columns hold."""
 
-    observed: Array  # whether each has any value
+    genes: Array  # whether each has any value
     centre: Array | None  # a typical value of each; None where implicit zeros rule out a shift
-    spread: Array  # the root mean square about 0
+    root_mean_square: Array  # the root mean square about 0
     error_variance: float  # the geometric mean of the s² above 0; 0 if there is none
     exact: bool  # whether some observed value has s = 0
 
 
-def take_census(runner: Runner, sources: list[RowSource], reading: Preprocessing) -> ObservedStats:
+def measure_observed(runner: Runner, sources: list[RowSource], preprocessing: Preprocessing) -> ObservedStats:
     """`sources` is the matrix, and its standard errors if it has them."""
     blocks = runner.load(sources, _as_read, keep=False)
-    _, sums = runner.sweep(blocks, _count_block, replace(reading, weighted=len(sources) > 1))
+    _, sums = runner.sweep(blocks, _count_block, replace(preprocessing, weighted=len(sources) > 1))
     for (start, _), found in zip(blocks.spans, sums["negative"], strict=True):
         if found is not None:
             cell, gene, value = found
@@ -34,15 +34,15 @@ def take_census(runner: Runner, sources: list[RowSource], reading: Preprocessing
                 f"The standard error of cell {{cell}}, gene {{gene}} is {value:g}. "
                 "Standard errors cannot be negative; leave one empty to mark its value as missing.",
                 start + cell,
-                int(reading.columns[gene]),
+                int(preprocessing.columns[gene]),
             )
-    weight = Background(np.ones((1, len(reading.columns)))).total(sums, "weight")[:, 0]
+    weight = Background(np.ones((1, len(preprocessing.columns)))).total(sums, "weight")[:, 0]
     observed = weight > 0
     weight = np.where(observed, weight, 1)
     return ObservedStats(
-        observed=observed,
+        genes=observed,
         centre=None if sums["implicit zeros"] else sums["total"] / weight,
-        spread=np.sqrt(sums["square"] / weight),
+        root_mean_square=np.sqrt(sums["square"] / weight),
         error_variance=np.exp(sums["log variance"] / sums["inexact"]) if sums["inexact"] else 0.0,
         exact=sums["exact"] > 0,
     )
@@ -52,17 +52,17 @@ def _as_read(rows: Rows, errors: Rows | None = None) -> tuple[Rows, Rows | None]
     return rows, errors
 
 
-def _count_block(data: tuple[Rows, Rows | None], _: None, reading: Preprocessing) -> tuple[None, Sums]:
+def _count_block(data: tuple[Rows, Rows | None], _: None, preprocessing: Preprocessing) -> tuple[None, Sums]:
     rows, errors = data
-    block = reading.block(rows, errors)
+    block = preprocessing.block(rows, errors)
     variance = _own_variance(block)
     inexact = variance[(variance > 0) & (variance < np.inf)]
     log_variance = float(np.log(inexact).sum())
     # Weights no finer than the block's typical error: enough to keep wild values out of the centre.
     typical = np.exp(log_variance / len(inexact)) if len(inexact) and not block.background else 1.0
-    weighed = block.weighed(np.full(len(reading.columns), typical))
+    weighed = block.weighed(np.full(len(preprocessing.columns), typical))
     return None, {
-        "negative": [None if errors is None else _first_negative(reading.select(errors))],
+        "negative": [None if errors is None else _first_negative(preprocessing.select(errors))],
         "total": transposed_times(weighed.values, np.ones((block.values.shape[0], 1)))[:, 0],
         "square": weighed.square,
         "log variance": log_variance,

@@ -6,12 +6,12 @@ import numpy as np
 
 from wsvd_cli.engine.loop import Trace, iterate
 from wsvd_cli.models.eigen import Spectrum
-from wsvd_cli.models.gaussian.expectation import MAX_SINGLE_SIGNAL, Genes
-from wsvd_cli.models.gaussian.noise import LEAST_SHARE
+from wsvd_cli.models.gaussian.data.problem import Problem
 from wsvd_cli.models.gaussian.options import Options
-from wsvd_cli.models.gaussian.problem import Problem
-from wsvd_cli.models.gaussian.spectrum import noise_level
-from wsvd_cli.models.gaussian.start import Null
+from wsvd_cli.models.gaussian.solver.expectation import MAX_SINGLE_SIGNAL, Genes
+from wsvd_cli.models.gaussian.solver.noise import LEAST_SHARE
+from wsvd_cli.models.gaussian.solver.spectrum import noise_level
+from wsvd_cli.models.gaussian.solver.start import Null
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class _Point:
 
 def closed_form(problem: Problem, null: Null, rank: int, options: Options) -> tuple[Genes, Trace]:
     """The fit, in double precision if single turns out too coarse for its noise."""
-    genes, trace = _solve(problem, null, rank, options, problem.reading.dtype)
+    genes, trace = _solve(problem, null, rank, options, problem.preprocessing.dtype)
     mean_square = null.variance + null.centre**2
-    if problem.reading.dtype == np.float32 and mean_square.mean() > MAX_SINGLE_SIGNAL * genes.sigma2[0]:
+    if problem.preprocessing.dtype == np.float32 and mean_square.mean() > MAX_SINGLE_SIGNAL * genes.sigma2[0]:
         return _solve(problem, null, rank, options, np.float64)
     return genes, trace
 

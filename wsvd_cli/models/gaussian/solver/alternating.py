@@ -8,16 +8,16 @@ import numpy as np
 from wsvd_cli.engine.loop import Trace, iterate
 from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
-from wsvd_cli.models.gaussian.expectation import Expectation, Genes, expect
-from wsvd_cli.models.gaussian.noise import Noise
+from wsvd_cli.models.gaussian.data.problem import Problem
 from wsvd_cli.models.gaussian.options import Options
-from wsvd_cli.models.gaussian.priors import Learned, Prior, root
-from wsvd_cli.models.gaussian.problem import Problem
+from wsvd_cli.models.gaussian.solver.expectation import Expectation, Genes, expect
+from wsvd_cli.models.gaussian.solver.noise import Noise
+from wsvd_cli.models.gaussian.solver.priors import Learned, Prior, root
 from wsvd_cli.models.result import MIN_AUTO_RANK
 
 _GENES_AT_ONCE = 512
 _MAX_MOMENTUM = 0.9
-_STIRRING = 1.5  # a ratio from one iteration to the next
+_GROWTH = 1.5  # a ratio from one iteration to the next
 _GRACE = 3  # a factor stays while this many more gains like its last would earn its place
 
 
@@ -114,14 +114,16 @@ class Solver:
         if not point.prior.uncertain_cells:
             return point
         faint = point.sizes() < sum(self.problem.shape)
-        stirring = point.sizes()[faint].sum() > _STIRRING * before.sizes()[kept][faint].sum() + 1e-20
-        point = replace(point, change=max(point.change, float(stirring)))
+        weak_factors_growing = (
+            point.sizes()[faint].sum() > _GROWTH * before.sizes()[kept][faint].sum() + 1e-20
+        )
+        point = replace(point, change=max(point.change, float(weak_factors_growing)))
         if not isinstance(point.prior, Learned):
             return point
         support = point.prior.support(point.genes, point.found)
         if self.prune and point.rank > MIN_AUTO_RANK and (support < 0).any():
             point = replace(point, change=max(point.change, 1.0))
-        if before.support is None or stirring or before.sigma2 > _STIRRING * point.sigma2:
+        if before.support is None or weak_factors_growing or before.sigma2 > _GROWTH * point.sigma2:
             return replace(point, support=support)
         hope = support + _GRACE * np.maximum(support - before.support[kept], 0)
         return replace(point, support=support, doomed=hope < 0)
@@ -138,15 +140,15 @@ class Solver:
         """The new prior, and maps M and N for ũ → Mũ and ṽ' → ṽ'N, which keep ũ·ṽ over the kept factors."""
         genes, moment, k = point.genes, point.found.moment / point.found.moment[-1, -1], len(kept)
         centre = moment[-1, kept] if self.options.center else np.zeros(k)
-        spread = root(moment[np.ix_(kept, kept)] - np.outer(centre, centre))
+        whitening = root(moment[np.ix_(kept, kept)] - np.outer(centre, centre))
         scale = np.broadcast_to(point.prior.gene_scale(), (len(genes.mean), 1))
         power = genes.mean.T @ (genes.mean / scale)
         if genes.covariance is not None:
             power += cholesky.unpack((1 / scale[:, 0]).astype(genes.covariance.dtype) @ genes.covariance)
-        values, turn = np.linalg.eigh(spread.T @ power[np.ix_(kept, kept)] @ spread)
+        values, turn = np.linalg.eigh(whitening.T @ power[np.ix_(kept, kept)] @ whitening)
         prior, stretch = point.prior.balance(np.maximum(values[::-1], 0), point.found)
         change = np.eye(k + 1)
-        change[:k, :k], change[:k, k] = spread @ turn[:, ::-1] * np.sqrt(stretch), centre
+        change[:k, :k], change[:k, k] = whitening @ turn[:, ::-1] * np.sqrt(stretch), centre
         select = np.eye(point.rank + 1)[[*kept, -1]]
         return prior, np.linalg.inv(change) @ select, select.T @ change
 
@@ -154,11 +156,11 @@ class Solver:
         self, point: Point, prior: Prior, sigma2: Array, to_cells: Array
     ) -> tuple[Array, Array | None, float]:
         """Each gene's mean and covariance, and Σ_j log |covariance|."""
-        reading, found, k = self.problem.reading, point.found, len(to_cells) - 1
-        factor = reading.gene_factor(sigma2)
-        rhs = found.cross @ to_cells.T * (factor / reading.gene_factor(point.genes.sigma2))[:, None]
+        preprocessing, found, k = self.problem.preprocessing, point.found, len(to_cells) - 1
+        factor = preprocessing.gene_factor(sigma2)
+        rhs = found.cross @ to_cells.T * (factor / preprocessing.gene_factor(point.genes.sigma2))[:, None]
         precision = np.broadcast_to(prior.gene_precision(sigma2), (len(rhs), k))
-        background: Array = reading.background(point.genes.sigma2).weights.T.astype(found.dtype)
+        background: Array = preprocessing.background(point.genes.sigma2).weights.T.astype(found.dtype)
         levels = None if found.level_moments is None else _transformed(found.level_moments, to_cells)
 
         def solve(genes: slice) -> tuple[Array, Array | None, float]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wsvd_cli.engine.source import Array
-from wsvd_cli.models.gaussian.expectation import Expectation
+from wsvd_cli.models.gaussian.solver.expectation import Expectation
 
 LEAST_SHARE = 1e-10  # of the variance; keeps the weights finite on data without noise
 _GUARD_SHARE = 0.01

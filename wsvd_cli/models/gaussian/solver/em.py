@@ -18,12 +18,12 @@ from wsvd_cli.engine.loop import Trace, iterate
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import State, Sums
 from wsvd_cli.errors import UsageError
-from wsvd_cli.models.gaussian.expectation import Genes
-from wsvd_cli.models.gaussian.noise import LEAST_SHARE
+from wsvd_cli.models.gaussian.data.problem import Problem
 from wsvd_cli.models.gaussian.options import Options
-from wsvd_cli.models.gaussian.priors import Ridge
-from wsvd_cli.models.gaussian.problem import Problem
-from wsvd_cli.models.gaussian.start import Null
+from wsvd_cli.models.gaussian.solver.expectation import Genes
+from wsvd_cli.models.gaussian.solver.noise import LEAST_SHARE
+from wsvd_cli.models.gaussian.solver.priors import Ridge
+from wsvd_cli.models.gaussian.solver.start import Null
 
 MAX_GENES = 5000
 
@@ -72,10 +72,10 @@ def fit_em(
     runner, (n_cells, n_genes) = problem.runner, problem.shape
     longest = max(stop - start for start, stop in problem.blocks.spans)
     runner.require(8 * (5 * n_genes**2 + 3 * n_cells * rank), 8 * n_genes * (8 * longest + n_genes))
-    blocks = runner.load(problem.sources, replace(problem.reading, dtype=np.float64).dense, keep=False)
+    blocks = runner.load(problem.sources, replace(problem.preprocessing, dtype=np.float64).dense, keep=False)
     least = LEAST_SHARE * null.variance.mean()
     steps = _Steps(replace(problem, blocks=blocks), rank, prior, options, least)
-    shift = np.zeros(n_genes) if problem.reading.shift is None else problem.reading.shift
+    shift = np.zeros(n_genes) if problem.preprocessing.shift is None else problem.preprocessing.shift
     point, trace = iterate(steps.start(shift), steps.advance, max_iter=options.max_iter, tol=options.tol)
 
     balance = np.sqrt(np.maximum(point.singular, 1e-8 * np.sqrt(least)))
