@@ -73,8 +73,8 @@ def test_the_references_columns_are_used(counts):
 def test_the_standard_error_layer_is_used(effects):
     reference = wsvd_cli.fit(effects, rank=3, se_layer="se", copy=True)
     assert distance(wsvd_cli.project(effects, reference, copy=True), reference) < 0.02
-    with pytest.raises(UsageError, match="--batch does not apply"):
-        wsvd_cli.project(effects, reference, batch="batch")
+    with pytest.raises(UsageError, match="--size-factors does not apply"):
+        wsvd_cli.project(effects, reference, size_factors="size")
 
 
 def test_a_projection_is_not_taken_for_a_fit(counts, fitted):

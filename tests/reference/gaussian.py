@@ -1,7 +1,7 @@
 """The Gaussian models, dense and in float64, straight from their formulas. NaN marks a missing value."""
 
 import numpy as np
-from scipy import optimize, stats
+from scipy import integrate, optimize, stats
 
 
 def svd_fit(x, rank, threshold=0.0, center=True):
@@ -107,3 +107,21 @@ def logged_counts(counts):
     return np.log1p(counts / size), np.sqrt(
         (chance * value**2).sum(axis=0) - (chance * value).sum(axis=0) ** 2
     )
+
+
+def offsets_bound(x, batch, offsets, prior, sigma2):
+    """What the offsets' posteriors and prior add to an objective that takes them as known."""
+    weight = np.array([(~np.isnan(x[batch == label])).sum(axis=0) for label in np.unique(batch)]) / sigma2
+    variance = 1 / (weight + 1 / prior)
+    divergence = ((offsets**2 + variance) / prior - 1 - np.log(variance / prior)) / 2
+    return -(weight * variance / 2 + divergence).sum()
+
+
+def value_in_a_gap(mean, variance, intercept, slope, random):
+    """The mean and variance of a normal value that was not detected, by quadrature."""
+    x = mean + np.sqrt(variance) * np.linspace(-9, 9, 4001)
+    density = stats.norm.pdf(x, mean, np.sqrt(variance)) * (
+        1 - (1 - random) * stats.norm.cdf(intercept + slope * x)
+    )
+    mass, first, second = (integrate.trapezoid(density * x**power, x) for power in range(3))
+    return first / mass, second / mass - (first / mass) ** 2

@@ -35,4 +35,8 @@ def worded_as_flags() -> Iterator[None]:
 
 
 def _worded(message: str) -> str:
-    return _OPTION.sub(lambda found: f"{flag(found[1])} {found[2] or ''}".rstrip(), message)
+    return _OPTION.sub(lambda found: _flag(found[1], found[2]), message)
+
+
+def _flag(name: str, value: str | None) -> str:
+    return flag(f"no_{name}") if value == "false" else f"{flag(name)} {value or ''}".rstrip()

@@ -15,6 +15,7 @@ from wsvd_cli.api.storage.slots import Slots, holds
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log, stage
 from wsvd_cli.io.dataset import Dataset
+from wsvd_cli.models.intensities import zeros_mark_gaps
 from wsvd_cli.settings.commands import Impute
 from wsvd_cli.settings.resolve import amended, flag
 
@@ -72,7 +73,7 @@ def _like_the_stored(job: Job, settings: Impute, stored: Stored) -> Choice:
     with stage("reading"):
         layer, is_fitted = _fitted_layer(stored, settings)
     inherited = set(model.settings) if model is stored.model else _ALIKE_IN_ALL_MODELS & set(model.settings)
-    settings = amended(inherit(settings, params, inherited), {"layer": layer})
+    settings = amended(inherit(_with_defaults(settings, model), params, inherited), {"layer": layer})
     if settings.se is not None and "se" not in settings.given and not Path(str(settings.se)).exists():
         raise DataError(f"The fit took its standard errors from {settings.se}. Give them again with --se.")
     asked = sorted(settings.given & _ANY_MODELS_SETTINGS - {"se", "layer"})
@@ -122,10 +123,13 @@ def _first_fit(job: Job, settings: Impute) -> Choice:
     if settings.model in ("auto", COUNTS.name):
         settings = on_the_counts(job.dataset, settings)
     matrix = open_matrix(job, settings.layer)
-    if settings.model != "auto":
-        return Choice(matrix, MODELS[settings.model], settings, is_first=True)
     found = matrix.stats
+    if settings.transform == "log" and found.fractional and settings.kind == "posterior":
+        settings = amended(settings, {"zeros_missing": True})  # these are no counts to normalise
+    if model := MODELS.get(settings.model):
+        return Choice(matrix, model, _with_defaults(settings, model), is_first=True)
     has_gaps = found.missing or settings.zeros_missing or settings.se is not None or settings.se_layer
+    has_gaps = has_gaps or (not settings.allow_fractional and _zeros_are_gaps(matrix))
     if not has_gaps and (found.is_counts or settings.allow_fractional):
         log.info("The values are counts, so denoising them with the count model.")
         return Choice(matrix, COUNTS, settings, is_first=True)
@@ -141,9 +145,17 @@ def _first_fit(job: Job, settings: Impute) -> Choice:
     from wsvd_cli.models.gaussian import FOR_IMPUTATION
 
     log.info("The values are not complete raw counts, so imputing them with weighted SVD.")
-    suited = {
-        name: getattr(FOR_IMPUTATION, name) for name in ("noise", "transform") if name not in settings.given
-    }
-    if settings.sigma2 != "auto":
-        suited.pop("noise", None)
-    return Choice(matrix, WEIGHTED, amended(settings, suited), is_first=True)
+    suited = {} if "noise" in settings.given or settings.sigma2 != "auto" else {"noise": FOR_IMPUTATION.noise}
+    return Choice(matrix, WEIGHTED, amended(_with_defaults(settings, WEIGHTED), suited), is_first=True)
+
+
+def _zeros_are_gaps(matrix: Matrix) -> bool:
+    """As they are for intensities. A table of those that happens to be complete comes back as it is."""
+    return matrix.holds_intensities or zeros_mark_gaps(matrix.source, matrix.dataset.holds_intensities)
+
+
+def _with_defaults(settings: Impute, model: ModelKind) -> Impute:
+    """The models differ in whether they give each cell an intercept."""
+    if "cell_intercept" in settings.given:
+        return settings
+    return amended(settings, {"cell_intercept": model.needs_counts})

@@ -29,7 +29,8 @@ def values_for(job: Job, matrix: Matrix, model: ModelKind, settings: Annotating)
     errors = open_standard_errors(job, cast(StandardErrors, settings)) if "se" in model.settings else None
     labels = samples_of(matrix.dataset)
     samples = Batches(SAMPLE, labels.codes, labels.levels) if labels else None
-    return Data(matrix.source, matrix.stats, errors=errors, samples=samples)
+    declared = matrix.dataset.holds_intensities
+    return Data(matrix.source, matrix.stats, errors=errors, samples=samples, declared_intensities=declared)
 
 
 def data_for(

@@ -12,6 +12,7 @@ from wsvd_cli.events import log, stage
 from wsvd_cli.io.checks import starts_with_counts
 from wsvd_cli.io.dataset import Dataset
 from wsvd_cli.io.study.dataset import samples_of
+from wsvd_cli.models.intensities import are_intensities
 from wsvd_cli.models.stats import Entry, MatrixStats, measure_matrix
 
 
@@ -28,6 +29,11 @@ class Matrix:
     def name(self) -> str:
         part = {None: "X", "raw": ".raw"}.get(self.layer, f"Layer {self.layer!r}")
         return f"{part} of {self.dataset.name}"
+
+    @property
+    def holds_intensities(self) -> bool:
+        """Whether the values are intensities that have not been logged, and so no counts even if whole."""
+        return are_intensities(self.source, self.stats, self.dataset.holds_intensities)
 
     def describe(self, entry: Entry) -> str:
         """An entry's value and place, to follow "holds"."""
@@ -50,6 +56,11 @@ def open_matrix(job: Job, layer: str | None) -> Matrix:
 
 def require_counts(matrix: Matrix, allow_fractional: bool) -> None:
     """Refuse values that are not counts, and say where counts can be found."""
+    if not allow_fractional and matrix.holds_intensities:
+        raise DataError(
+            f"{matrix.name} holds intensities, but the count model needs raw counts. Use wsvd fit, wsvd ppca "
+            "or wsvd impute; if the values really are counts, add --allow-fractional."
+        )
     found = matrix.stats
     fractional = None if allow_fractional else found.fractional
     entry = found.missing or found.infinite or found.negative or fractional

@@ -17,6 +17,12 @@ class Batches:
     codes: PerCell  # indices into `levels`
     levels: Array
 
+    def numbered(self, known: Array) -> tuple[Array, int]:
+        """Each cell's place among the `known` levels, with others after them; and the number of places."""
+        numbers = {str(level): number for number, level in enumerate(known)}
+        renumbered = [numbers.setdefault(str(level), len(numbers)) for level in self.levels]
+        return np.array(renumbered, np.int32)[self.codes], len(numbers)
+
 
 @dataclass(frozen=True)
 class Design:

@@ -29,6 +29,7 @@ class Data:
     design: Design = field(default_factory=Design)
     errors: RowSource | None = None  # standard errors, in the shape and order of `source`
     eligible: Array | None = None  # the only genes that may be fitted, or count towards depth
+    declared_intensities: bool = False  # whether the file says that the values are intensities, logged or not
     samples: Batches | None = None  # of a study, each of which may or may not have had its droplets filtered
 
 

@@ -210,7 +210,19 @@ class Penalised:
 
 
 @dataclass(kw_only=True)
-class CountData:
+class Batched:
+    """What every model can be told of the cells' batches."""
+
+    batch: Sequence[str] = setting(
+        default=(),
+        kind=values.names("COLUMN"),
+        section=DESIGN,
+        help="An obs column of batch labels. Each gene gets an offset in each batch. Several may be given.",
+    )
+
+
+@dataclass(kw_only=True)
+class CountData(Batched):
     """What the count model needs to know about the cells."""
 
     size_factors: str | None = setting(
@@ -218,12 +230,6 @@ class CountData:
         kind=text("COLUMN"),
         section=DESIGN,
         help="The obs column with each cell's size factor, which then fixes its offset.",
-    )
-    batch: Sequence[str] = setting(
-        default=(),
-        kind=values.names("COLUMN"),
-        section=DESIGN,
-        help="An obs column of batch labels. Each gene gets an offset in each batch. Several may be given.",
     )
     covariate: Sequence[str] = setting(
         default=(),
@@ -273,7 +279,7 @@ class FitChoice:
 
 
 @dataclass(kw_only=True)
-class CountModel(CountData, Penalised, Fitting):
+class CountModel(Penalised, CountData, Fitting):
     """What shapes a fit of the count model."""
 
     tol: float | Literal["auto"] = setting(  # type: ignore[assignment]
@@ -298,16 +304,29 @@ class CountModel(CountData, Penalised, Fitting):
 
 
 @dataclass(kw_only=True)
-class GaussianModel(Fitting):
+class GaussianModel(Batched, Fitting):
     """What shapes a fit of either Gaussian model."""
 
     transform: Literal["auto", "log", "none"] = setting(
         default="auto",
         kind=choice("auto", "log", "none"),
         section=MODEL,
-        help="log normalises each cell's depth and takes logs. auto does so if the values are raw counts.",
+        help="log takes the logarithms of intensities, with 0 as missing, or of counts after normalising "
+        "each cell's depth. auto does so if the values are intensities or raw counts.",
     )
     zeros_missing: bool = setting(default=False, kind=SWITCH, section=INPUT, help="Read zeros as missing.")
+    cell_intercept: bool = setting(
+        default=False,
+        kind=SWITCH,
+        section=MODEL,
+        help="Estimate an offset for each cell, such as its loading.",
+    )
+    detection: bool = setting(
+        default=True,
+        kind=SWITCH,
+        section=MODEL,
+        help="Estimate how the chance of a gap depends on the value, or take all gaps as random.",
+    )
 
 
 @dataclass(kw_only=True)
@@ -386,6 +405,13 @@ class Ppca(FittedLayer, Samples, GaussianModel):
 @dataclass(kw_only=True)
 class Impute(CountModel, WeightedModel, Imputing):
     """The settings of `impute`."""
+
+    cell_intercept: bool = setting(
+        default=True,
+        kind=SWITCH,
+        section=MODEL,
+        help="Estimate each cell's offset. Unless this is given, only the count model does.",
+    )
 
 
 @dataclass

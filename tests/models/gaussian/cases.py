@@ -1,9 +1,12 @@
 """Matrices, and short ways to fit them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from wsvd_cli.engine.source import MemorySource
 from wsvd_cli.models import gaussian
+from wsvd_cli.models.design import Batches, Design
 from wsvd_cli.models.interface import Data, Request
 from wsvd_cli.models.stats import measure_matrix
 
@@ -14,26 +17,37 @@ def source(matrix):
     return None if matrix is None else MemorySource(matrix)
 
 
-def data(runner, x, s=None, eligible=None):
-    return Data(source(x), measure_matrix(runner, source(x)), errors=source(s), eligible=eligible)
+def data(runner, x, s=None, eligible=None, batch=None):
+    design = Design()
+    if batch is not None:
+        levels, codes = np.unique(batch, return_inverse=True)
+        design = Design((Batches("batch", codes, levels.astype(str)),))
+    return Data(source(x), measure_matrix(runner, source(x)), design, source(s), eligible)
 
 
-def weighted(runner, x, s=None, eligible=None, **options):
-    return gaussian.fit_weighted(runner, data(runner, x, s, eligible), gaussian.Options(**options))
+def weighted(runner, x, s=None, eligible=None, batch=None, **options):
+    return gaussian.fit_weighted(runner, data(runner, x, s, eligible, batch), gaussian.Options(**options))
 
 
-def ppca(runner, x, **options):
-    return gaussian.fit_ppca(runner, data(runner, x), gaussian.Options(**options))
+def ppca(runner, x, batch=None, **options):
+    return gaussian.fit_ppca(runner, data(runner, x, batch=batch), gaussian.Options(**options))
 
 
-def project(runner, x, fit, gene_map=None, s=None):
+def project(runner, x, fit, gene_map=None, s=None, batch=None):
     gene_map = np.arange(x.shape[1]) if gene_map is None else gene_map
-    return gaussian.project(runner, data(runner, x, s), fit, gene_map, gaussian.Options())
+    return gaussian.project(runner, data(runner, x, s, batch=batch), fit, gene_map, gaussian.Options())
 
 
 def impute(runner, x, fit, s=None, **options):
-    chunks = list(gaussian.impute(runner, data(runner, x, s), fit, Request(**options)))
+    chunks = list(
+        gaussian.impute(runner, replace(data(runner, x, s), design=fit.design), fit, Request(**options))
+    )
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+
+def covered(result, truth, where):
+    """The share of the 90% intervals that hold the truth."""
+    return np.mean((np.abs(result["value"] - truth) < 1.645 * result["sd"])[where])
 
 
 def fitted(fit):

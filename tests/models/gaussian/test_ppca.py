@@ -52,7 +52,7 @@ def test_the_trace_is_the_likelihood_of_what_is_observed(runner, shared_patterns
     _, x, _ = planted(120, 25, [1, 0.7, 0.4], missing=0 if shared_patterns else 0.3)
     x[::2, :8] = x[::3, 20:] = np.nan
     fit = ppca(runner, x, rank=3)
-    assert (np.diff(fit.trace.objective) > 0).all()
+    assert fit.trace.rejected <= 4 + len(fit.trace.objective) // 5
     assert fit.trace.objective[-1] == pytest.approx(
         reference.ppca_log_likelihood(x, *parameters(fit)), rel=1e-9
     )

@@ -6,6 +6,7 @@ from scipy import sparse
 
 from tests.models.gaussian.cases import (
     counts,
+    covered,
     fitted,
     impute,
     parameters,
@@ -108,8 +109,7 @@ def test_90_percent_intervals_cover(runner, case):
     options = {"penalty": 1} if case == "ridge" else vars(gaussian.FOR_IMPUTATION)
     fit = ppca(runner, gappy) if case == "ppca" else weighted(runner, gappy, **options)
     result = impute(runner, gappy, fit, sd=True)
-    least = 0.85 if case == "few cells" else 0.87  # 28 values a gene leave its own σ² uncertain
-    assert least < np.mean((np.abs(result["value"] - x) < 1.645 * result["sd"])[gaps]) < 0.93
+    assert 0.87 < covered(result, x, gaps) < 0.93
 
 
 def test_intervals_of_fitted_values_cover_the_truth(runner):

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from tests.models.gaussian.cases import fitted, planted, ppca, weighted
+from tests.models.gaussian.cases import counts, fitted, impute, planted, ppca, weighted
 from wsvd_cli.errors import DataError, EntryError, UsageError
 
 LAYOUTS = pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
@@ -53,10 +53,12 @@ def test_nothing_to_fit(runner, layout, x, options, message):
         ({"sigma2": 0}, "needs a standard error above 0"),
         ({"solver": "em", "noise": "gene"}, "one σ² for all genes"),
         ({"transform": "log"}, "would not hold"),
+        ({"solver": "em", "cell_intercept": True}, "takes neither"),
+        ({"center": False, "batch": np.arange(20) % 2}, "need a mean"),
     ],
 )
 def test_options_that_do_not_go_together(runner, options, message):
-    _, x, s = planted(20, 10, [1], error=1)
+    x, s = counts(20, 10), np.ones((20, 10))
     s[0, 0] = 0
     with pytest.raises(UsageError, match=message):
         weighted(runner, x, s, **options)
@@ -92,3 +94,27 @@ def test_awkward_small_matrices_give_finite_fits(runner, seed):
         assert np.isfinite(fitted(fit)).all()
         assert np.isfinite(fit.trace.objective).all()
         assert fit.embedding.shape[1] == (rank or fit.embedding.shape[1])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(24))
+def test_awkward_gaps_and_batches_give_finite_values(runner, seed):
+    """Low values missing, an empty cell, batches of one cell and of none, and genes that a batch lacks."""
+    rng = np.random.default_rng(seed)
+    cells, genes = rng.integers(5, 25), rng.integers(3, 60)
+    _, x, s = planted(cells, genes, [1], error=rng.choice([0, 0, 0.5]), seed=seed)
+    x += rng.normal(0, 2, genes)
+    batch = np.append([3, 4], rng.integers(3, size=cells - 2))
+    x[(x < np.quantile(x, rng.random() * 0.6)) | (rng.random((5, genes)) < 0.4 * rng.random())[batch]] = (
+        np.nan
+    )
+    x[0], x[1:4, :3], x[1:, 2] = np.nan, rng.normal(size=(3, 3)), 7
+    x = sparse.csr_array(x) if seed % 3 == 0 else x
+    offsets = {"batch": batch if seed % 4 else None, "cell_intercept": seed % 2 == 0, "max_iter": 20}
+    options = [{}, {"noise": "gene"}, {"penalty": 1}, {"penalty": 0}][rng.integers(4)]
+    for fit, errors in (
+        (ppca(runner, x, **offsets), None),
+        (weighted(runner, x, s, **offsets, **options), s),
+    ):
+        result = impute(runner, x, fit, errors, sd=True)
+        assert np.isfinite([part[:, fit.genes_used] for part in result.values()]).all()

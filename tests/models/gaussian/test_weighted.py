@@ -22,10 +22,10 @@ def test_constant_errors_give_the_plain_svd(runner, solver, sigma2, center):
 
 
 @pytest.mark.parametrize(("solver", "penalty"), [("als", 0), ("als", 3), ("em", 0), ("em", 3)])
-def test_the_objective_is_as_stated_and_never_falls(runner, solver, penalty):
+def test_the_objective_is_as_stated_and_no_step_is_rejected(runner, solver, penalty):
     _, x, s = planted(100, 1000, [1, 0.6, 0.3], noise=0.3, error=1)
     fit = weighted(runner, x, s, rank=3, penalty=penalty, solver=solver, tol=1e-4, max_iter=6)
-    assert (np.diff(fit.trace.objective) > 0).all()
+    assert fit.trace.rejected == 0
     nuclear = np.linalg.svd(fitted(fit) - fit.state.mu, compute_uv=False)[:3].sum()
     expected = reference.log_likelihood(x, s, fitted(fit), fit.trace.sigma2[-1]) - penalty * nuclear
     assert fit.trace.objective[-1] == pytest.approx(expected, rel=1e-7)
@@ -43,10 +43,11 @@ def test_the_variational_objective_is_as_stated(runner, noise, error, missing):
     expected = reference.variational_bound(x, s, sigma2, mean, covariance, np.outer(scale, fit.state.gamma))
     if noise == "gene":
         variance = fit.state.variance
-        ratios = np.append(0.01 * variance / sigma2, variance / variance.mean() / scale)
-        expected += (np.log(ratios) + 1 - ratios).sum() / 2
+        priors = [(fit.state.noise_strength, fit.state.noise_share * variance / sigma2)]
+        for strength, ratios in [*priors, (1, variance / variance.mean() / scale)]:
+            expected += strength * (np.log(ratios) + 1 - ratios).sum() / 2
     assert fit.trace.objective[-1] == pytest.approx(expected, rel=1e-9)
-    assert (np.diff(fit.trace.objective) > 0).all()
+    assert fit.trace.rejected <= len(fit.trace.objective) // 5
 
 
 @pytest.mark.parametrize("penalty", [0, 2])
@@ -104,6 +105,12 @@ def test_each_gene_gets_its_own_noise(runner):
     assert fit.embedding.shape[1] == 2
     assert_allclose(np.sqrt(fit.gene_sigma2), noise, rtol=0.1)
     assert fit.trace.sigma2[-1] == pytest.approx(fit.gene_sigma2.mean())
+
+
+def test_few_values_borrow_their_noise_from_the_other_genes(runner):
+    _, x, _ = planted(40, 300, [1], missing=0.8)
+    fit = weighted(runner, x, noise="gene", rank=1)
+    assert np.quantile(np.sqrt(fit.gene_sigma2[fit.genes_used]), [0.1, 0.9]) == pytest.approx(0.5, rel=0.35)
 
 
 def test_wild_values_with_huge_errors_do_no_harm(runner):

@@ -9,9 +9,11 @@ class Options:
     """None stands for "auto". PPCA reads the first group only."""
 
     rank: int | None = None
-    transform: Literal["auto", "log", "none"] = "auto"  # auto: log if the values are raw counts
+    transform: Literal["auto", "log", "none"] = "auto"  # auto: log for raw counts and for intensities
     genes: int | Literal["all"] | None = None  # how many variable genes to fit, after the log transform
     zeros_missing: bool = False
+    cell_intercept: bool = False
+    detection: bool = True  # whether gaps may depend on the values
     max_iter: int = 200
     tol: float = 0.005
     seed: int = 0
@@ -23,5 +25,5 @@ class Options:
     solver: Literal["als", "em"] = "als"
 
 
-FOR_IMPUTATION = Options(noise="gene", transform="none")
+FOR_IMPUTATION = Options(noise="gene")
 """The weighted SVD that fills gaps when no model is named: measured variables seldom share one scale."""

@@ -1,22 +1,30 @@
 """A solution as a `Fit`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from wsvd_cli.engine.loop import Trace
 from wsvd_cli.engine.simd import cholesky
-from wsvd_cli.engine.source import Array
+from wsvd_cli.engine.source import Array, Rows
 from wsvd_cli.engine.sweep import Sums
 from wsvd_cli.events import log
-from wsvd_cli.models.axes import scatter_rows
+from wsvd_cli.models.axes import PerGene, map_rows, scatter_rows
+from wsvd_cli.models.gaussian.composition import composition
 from wsvd_cli.models.gaussian.data.block import Block
+from wsvd_cli.models.gaussian.data.preprocessing import Preprocessing
 from wsvd_cli.models.gaussian.data.problem import Problem
-from wsvd_cli.models.gaussian.solver.cells import GeneMoments, packed_dots, posterior, score_block
-from wsvd_cli.models.gaussian.solver.expectation import Genes, expect
+from wsvd_cli.models.gaussian.gaps.learning import Missingness
+from wsvd_cli.models.gaussian.gaps.runs import Runs
+from wsvd_cli.models.gaussian.solver.cells import GeneMoments, packed_dots, posterior
+from wsvd_cli.models.gaussian.solver.expectation import expect
+from wsvd_cli.models.gaussian.solver.genes import Genes
+from wsvd_cli.models.gaussian.solver.layout import INTERCEPT, parts
+from wsvd_cli.models.gaussian.solver.noise import Noise
 from wsvd_cli.models.gaussian.solver.priors import Learned, Prior
 from wsvd_cli.models.gaussian.solver.start import Null
-from wsvd_cli.models.gaussian.state import State
+from wsvd_cli.models.gaussian.state import State, StoredBatches
 from wsvd_cli.models.interface import Data
 from wsvd_cli.models.result import Fit, principal_axes
 
@@ -29,110 +37,147 @@ class Solution:
 
     genes: Genes
     prior: Prior
-    factors: Array  # E u_i
+    noise: Noise
+    cell_params: Array  # E u_i, and any intercept
     trace: Trace
-
-
-def posterior_means(problem: Problem, genes: Genes, precision: float) -> Array:
-    """E u_i for the problem's cells, under a N(0, I / precision) prior."""
-    results = problem.runner.stream(
-        problem.blocks, score_block, genes.moments(problem.preprocessing, precision)
-    )
-    return np.concatenate([result["mean"] for result in results])
+    missingness: Missingness = field(default_factory=Missingness)
 
 
 def as_fit(data: Data, problem: Problem, null: Null, solution: Solution, center: bool) -> Fit[State]:
-    """Rotate to principal axes, and spread over all the cells and genes of the input."""
-    genes, preprocessing, factors = solution.genes, problem.preprocessing, solution.factors.astype(float)
-    n_cells = len(factors)
+    """Rotate to principal axes, and give a row to all the cells and genes of the input."""
+    genes, preprocessing, cells = solution.genes, problem.preprocessing, problem.cells_used
+    factors, n_cells = solution.cell_params[:, : genes.rank].astype(float), problem.shape[0]
+    explained, batches = _explained(problem, null, solution, center), None
+    if problem.inputs.batch is not None and data.design.batch:
+        batches = _batches(genes, factors, problem.inputs.batch[cells], data.design.batch.levels)
+        factors += batches.composition[problem.inputs.batch[cells]]
     centre = factors.mean(axis=0) * center
     factors -= centre
     moment = factors.T @ factors / (n_cells - center)
     to_embedding, axes, variance = principal_axes(moment, genes.loadings)
-    if problem.has_own:
-        explained = _explained_where_observed(problem, solution, center)
-    else:
-        explained = variance.sum() * (n_cells - center) / (n_cells * null.variance.sum())
-    mu = genes.mean[:, -1] + (0 if preprocessing.shift is None else preprocessing.shift)
-    used = problem.genes_used
+    mu = genes.mu + (0 if preprocessing.shift is None else preprocessing.shift)
     for reason, count in problem.left_out.items():
         if reason.endswith("observed"):
             log.warning("Left out %s %s.", f"{count:,}", reason)
     state = State(
-        W=scatter_rows(genes.loadings.astype(preprocessing.dtype), used),
-        mu=scatter_rows(mu, used),
+        W=genes.loadings.astype(preprocessing.dtype),
+        mu=mu,
         centre=centre,
         moment=moment,
         to_embedding=to_embedding,
         sigma2=float(genes.sigma2.mean()),
         cell_precision=solution.prior.cell_precision(genes.sigma2),
-        transform="none" if preprocessing.depth is None else "log",
+        transform="log2" if preprocessing.intensities else "none" if preprocessing.depth is None else "log",
         errors="poisson"
         if preprocessing.poisson is not None
         else "given"
         if preprocessing.weighted
         else "none",
         zeros_missing=preprocessing.zeros_missing,
+        batches=batches,
+        curve=solution.missingness.curve,
+        error_variance=problem.error_variance,
+        runs=solution.missingness.runs,
     )
+    used = problem.genes_used
+    state = map_rows(_with_gene_priors(state, problem, solution), PerGene, partial(scatter_rows, used=used))
     if preprocessing.depth is not None:
         expected = preprocessing.depth.expected
         state = replace(state, expected_count=expected, size=data.stats.cell_total / expected.sum())
-    embedding = scatter_rows((factors @ to_embedding).astype(np.float32), problem.cells_used)
+    if solution.missingness.runs is not None:
+        state = replace(state, run=_cell_runs(problem, solution.missingness.runs))
+    embedding = scatter_rows((factors @ to_embedding).astype(np.float32), cells)
     axes = scatter_rows(axes.astype(preprocessing.dtype), used)
     return Fit(
         factors=embedding,
         embedding=embedding,
-        cells_used=problem.cells_used,
+        cells_used=cells,
+        cell_intercept=scatter_rows(solution.cell_params[:, genes.rank], cells)
+        if genes.cell_intercept
+        else None,
         loadings=axes,
         axes=axes,
         variance=variance,
         variance_ratio=explained * variance / max(variance.sum(), np.finfo(float).tiny),
         gene_intercept=scatter_rows(mu + genes.loadings @ centre, used),
         genes_used=used,
-        gene_sigma2=scatter_rows(genes.sigma2, used) if null.noise.per_gene else None,
+        gene_sigma2=scatter_rows(genes.sigma2, used) if solution.noise.per_gene else None,
         trace=solution.trace,
         of_counts=preprocessing.depth is not None,
         left_out=problem.left_out,
         n_cells=n_cells,
         n_genes=len(mu),
         design=data.design,
-        state=_with_cell_covariance(_with_gene_priors(state, problem, null, solution), problem, genes),
+        state=_with_cell_covariance(state, solution.missingness.completed or problem, genes),
     )
 
 
-def _explained_where_observed(problem: Problem, solution: Solution, center: bool) -> float:
-    """The variance of the fitted values over that of the data, both weighted as in the fit.
+def _batches(genes: Genes, factors: Array, batch: Array, levels: Array) -> StoredBatches:
+    assert genes.offsets is not None
+    shift = composition(genes, factors, batch)
+    offsets = genes.offsets.mean.T - genes.loadings @ shift.T
+    return StoredBatches(
+        np.asarray(levels, str), offsets, genes.offsets.variance.T, genes.offsets.prior, shift
+    )
 
-    The scores' own variance would count what the fit predicts for the gaps, which can be anything.
+
+def _explained(problem: Problem, null: Null, solution: Solution, center: bool) -> float:
+    """The variance of the low-rank part over that of the data less any offsets, both weighted as in the fit.
+
+    With gaps it counts the observed entries alone: what the fit predicts for the others can be anything.
     """
     genes = solution.genes
+    if not problem.has_own:
+        factors = solution.cell_params[:, : genes.rank].astype(float)
+        factors -= factors.mean(axis=0) * center
+        fitted = np.vdot(factors.T @ factors, genes.loadings.T @ genes.loadings) / len(factors)
+        return min(float(fitted / null.variance.sum()), 1)
     found = expect(problem, genes, solution.prior.cell_precision(genes.sigma2), uncertain=False)
     assert found.own_gram is not None
     gram = found.own_gram
     if found.level_moments is not None:
         gram = gram + problem.preprocessing.background(genes.sigma2).weights.T @ found.level_moments
-    k, weight = genes.loadings.shape[1], gram[:, -1]
-    outer = cholesky.pack_outer(genes.loadings.astype(gram.dtype))
-    mean = np.einsum("ij,ij->i", gram[:, -k - 1 : -1], genes.loadings) / weight
-    fitted = packed_dots(gram[:, : -k - 1], outer) / weight - center * mean**2
-    observed = found.square / found.weight - center * (found.cross[:, -1] / found.weight) ** 2
-    return float(fitted.sum() / observed.sum())
+    sums, loadings = parts(gram), np.pad(genes.loadings, ((0, 0), (0, int(genes.cell_intercept))))
+    mean = np.einsum("ij,ij->i", sums.mixed, loadings) / sums.intercept
+    square = packed_dots(sums.cell_params, cholesky.pack_outer(loadings.astype(gram.dtype))) / sums.intercept
+    observed = found.square / found.weight - center * (found.cross[INTERCEPT] / found.weight) ** 2
+    total = null.variance.sum() if problem.preprocessing.has_offsets else observed.sum()
+    return min(float((square - center * mean**2).sum() / total), 1)
 
 
-def _with_gene_priors(state: State, problem: Problem, null: Null, solution: Solution) -> State:
-    used = problem.genes_used
-    if null.noise.per_gene:
-        variance, count = scatter_rows(null.noise.variance, used), scatter_rows(problem.count, used)
-        state = replace(state, variance=variance, n_observed=count)
+def _with_gene_priors(state: State, problem: Problem, solution: Solution) -> State:
+    if (noise := solution.noise).per_gene:
+        state = replace(
+            state,
+            variance=noise.variance,
+            n_observed=problem.count,
+            noise_share=noise.share,
+            noise_strength=noise.strength,
+        )
     if not isinstance(solution.prior, Learned):
         return state
     return replace(
         state,
         gamma=solution.prior.gamma,
-        prior_scale=scatter_rows(solution.prior.scale, used),
+        prior_scale=solution.prior.scale,
         gene_covariance=solution.genes.covariance,
-        covariance_row=scatter_rows(np.arange(used.sum()), used),
+        covariance_row=np.arange(problem.shape[1]),
     )
+
+
+def _cell_runs(problem: Problem, runs: Runs) -> Array:
+    blocks = problem.runner.load(
+        problem.inputs.matrices, partial(_observed, problem.preprocessing), keep=False
+    )
+    return np.concatenate(problem.runner.sweep(blocks, _run_block, runs)[1]["run"])
+
+
+def _observed(preprocessing: Preprocessing, rows: Rows, errors: Rows | None = None) -> Array:
+    return preprocessing.dense(rows, errors)[1] < np.inf
+
+
+def _run_block(observed: Array, _: None, runs: Runs) -> tuple[None, Sums]:
+    return None, {"run": [runs.assign(observed)]}
 
 
 def _with_cell_covariance(state: State, problem: Problem, genes: Genes) -> State:
@@ -151,7 +196,7 @@ def _with_cell_covariance(state: State, problem: Problem, genes: Genes) -> State
 
 
 def _covariance_block(block: Block, _: None, gene_moments: GeneMoments) -> tuple[None, Sums]:
-    covariance = posterior(block.weighed(gene_moments.sigma2), gene_moments).covariance
+    covariance = posterior(gene_moments.weigh(block), gene_moments).covariance
     groups, row = np.unique(
         np.arange(len(covariance)) if block.group is None else block.group, return_inverse=True
     )

@@ -31,18 +31,25 @@ class Block:
     own: Rows | None  # s², infinite where missing; or fixed weights if `variance` is None
     variance: Array | None  # s² of each stored value; None where there are no standard errors
     square: Array | None = None  # Σ_i x_ij², where the weights are fixed
+    batch: Array | None = None  # of each row
 
     def with_fixed_weights(self) -> Block:
         """Weights of 1 for observed and 0 for missing. The caller multiplies by 1/σ², gene by gene."""
         own = self.own if self.variance is None else self.own_weights(np.ones(self.values.shape[1]))
         if own is not None:
             own = own.astype(self.values.dtype, copy=False)
-        x = self.values
-        if isinstance(x, np.ndarray):
-            square = np.einsum("ij,ij->j", x, x, dtype=np.float64)
-        else:
-            square = _squares(x, np.zeros(x.shape[0], np.intp), 1)[0]
-        return replace(self, own=own, variance=None, square=square)
+        return replace(self, own=own, variance=None, square=_squares(self.values)[0])
+
+    def with_values(self, values: Rows) -> Block:
+        """Other values under the same weights."""
+        return replace(self, values=values, square=None if self.square is None else _squares(values)[0])
+
+    def entry_weights(self, sigma2: Array) -> Array:
+        """The weight of each value. Over a background, which must have no own part, zeros count as values."""
+        own = self.own_weights(sigma2)
+        if own is None:
+            return np.ones(self.values.shape, sigma2.dtype)
+        return stored_values(own if self.group is None else own[self.group])
 
     def own_weights(self, sigma2: Array, of: Callable[[Array], Array] = np.asarray) -> Rows | None:
         """The own part of `of(w)`, with w = 1/(s² + σ²)."""
@@ -91,24 +98,39 @@ class CountBlock(Block):
     def of(cls, used: Array, values: sparse.csr_array, level: Array, variance: Array) -> CountBlock:
         """`variance` has a row for every level."""
         present, place, sizes = np.unique(level, return_inverse=True, return_counts=True)
-        square = _squares(values, place, len(present))
+        square = _squares(values, place)
         order, bounds = np.argsort(place, kind="stable"), np.append(0, sizes.cumsum())
         return cls(used, values, level, True, None, variance[present], square, order=order, bounds=bounds)
 
+    def with_values(self, values: Rows) -> Block:
+        return replace(self, values=values, square=_squares(values, self._places()))
+
+    def entry_weights(self, sigma2: Array) -> Array:
+        return (1 / (self.variance + sigma2)).astype(sigma2.dtype)[self._places()]
+
     def weighed(self, sigma2: Array) -> Weighed:
         assert self.square is not None
-        weights = 1 / (self.variance + sigma2)
-        once, twice = (
-            (Levelled(self.values, self.order, self.bounds, w), np.einsum("ij,ij->j", w, self.square))
-            for w in (weights, weights**2)
-        )
-        return Weighed(self, once[0], None, once[1], twice)
+        weights, x = 1 / (self.variance + sigma2), self.values
+        squares = [np.einsum("ij,ij->j", w, self.square) for w in (weights, weights**2)]
+        if isinstance(x, np.ndarray):
+            each = self.entry_weights(sigma2)
+            return Weighed(self, x * each, None, squares[0], (x * each * each, squares[1]))
+        once, twice = (Levelled(x, self.order, self.bounds, w) for w in (weights, weights**2))
+        return Weighed(self, once, None, squares[0], (twice, squares[1]))
+
+    def _places(self) -> Array:
+        """Each cell's row of `variance`."""
+        assert self.group is not None
+        return np.unique(self.group, return_inverse=True)[1]
 
 
-def _squares(values: sparse.csr_array, group: Array, groups: int) -> Array:
-    """Σ_i x_ij² for each group of rows, in double precision."""
-    width = values.shape[1]
-    places = np.repeat(group * width, np.diff(values.indptr)) + values.indices
+def _squares(values: Rows, group: Array | None = None) -> Array:
+    """Σ_i x_ij² for each group of rows, or for all as one group, in double precision."""
+    width, groups = values.shape[1], 1 if group is None else group.max(initial=-1) + 1
+    if isinstance(values, np.ndarray):
+        parts = [values] if group is None else (values[group == place] for place in range(groups))
+        return np.reshape([np.einsum("ij,ij->j", x, x, dtype=np.float64) for x in parts], (groups, width))
+    places = values.indices + (0 if group is None else np.repeat(group * width, np.diff(values.indptr)))
     return np.bincount(places, np.square(values.data, dtype=float), groups * width).reshape(groups, width)
 
 

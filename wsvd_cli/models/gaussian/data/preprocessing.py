@@ -24,6 +24,8 @@ class Preprocessing:
     weighted: bool = False  # whether any observed value has a standard error above 0
     shift: Array | None = None  # taken off each column, so that sums of squares do not cancel
     dtype: type = np.float64
+    intensities: bool = False  # whether values are taken to base-2 logarithms, with 0 as missing
+    has_offsets: bool = False  # for cells or batches; sparse blocks with gaps are then made dense
 
     def gene_factor(self, sigma2: Array) -> Array:
         """What the blocks' weights must be multiplied by."""
@@ -38,6 +40,9 @@ class Preprocessing:
 
     def values(self, rows: Rows) -> tuple[Rows, Array | None]:
         """The columns on the model's scale, and each cell's size if they are logged."""
+        if self.intensities:
+            taken = dense(self.select(rows))
+            return np.log2(taken, out=np.full(taken.shape, np.nan), where=taken > 0, dtype=float), None
         if self.depth is None:
             return self.select(rows), None
         rows = as_sparse(rows)
@@ -62,25 +67,49 @@ class Preprocessing:
         if self.poisson is not None and sizes is not None:
             variance = self.poisson[logged_counts.level(np.where(sizes > 0, sizes, 1))]
         else:
-            variance = np.zeros(values.shape) if errors is None else _variance(dense(self.select(errors)))
+            errors = self._errors(errors, values)
+            variance = np.zeros(values.shape) if errors is None else _variance(dense(errors))
         missing = self._missing(values) | (variance == np.inf)
         if sizes is not None:
             missing[sizes == 0] = True
         return np.where(missing, np.nan, values), np.where(missing, np.inf, variance)
 
-    def block(self, rows: Rows, errors: Rows | None = None) -> Block:
-        """The block for these rows of the matrix and of its standard errors."""
+    def block(self, rows: Rows, errors: Rows | None = None, batch: Array | None = None) -> Block:
+        """The block for these rows of the matrix, of its standard errors and of the cells' batches."""
         values, sizes = self.values(rows)
-        errors = None if errors is None else self.select(errors)
+        errors = self._errors(errors, values)
         if isinstance(values, np.ndarray):
             block = self._from_dense(values, errors)
         elif self.zeros_missing:
             block = self._from_observed(values, errors)
-        elif errors is None or errors.size < _FULL_ABOVE * values.shape[0] * values.shape[1]:
+        elif self._stays_sparse(values, errors):
             block = self._from_sparse(values, errors, sizes)
         else:
-            block = self._from_dense(values.toarray(), errors)
-        return block if self.weighted else block.with_fixed_weights()
+            block = self._from_dense(self.dense(rows)[0], errors)
+        block = block if self.weighted else block.with_fixed_weights()
+        return block if batch is None else replace(block, batch=batch[block.used])
+
+    def weighted_block(self, values: Array, variance: Array, batch: Array | None) -> Block:
+        """A block with a weight for every entry, from arrays such as `dense` gives."""
+        observed = variance < np.inf
+        used = observed.any(axis=1)
+        values = np.where(observed, values - (0 if self.shift is None else self.shift), 0)
+        values, variance = values[used].astype(self.dtype), variance[used].astype(self.dtype)
+        return Block(
+            used, values, None, False, variance, variance, batch=None if batch is None else batch[used]
+        )
+
+    def _errors(self, errors: Rows | None, values: Rows) -> Rows | None:
+        """The standard errors on the model's scale; for logarithms, to first order."""
+        if errors is None:
+            return None
+        errors = self.select(errors)
+        return dense(errors) / (np.log(2) * np.exp2(dense(values))) if self.intensities else errors
+
+    def _stays_sparse(self, values: sparse.csr_array, errors: Rows | None) -> bool:
+        if self.has_offsets:
+            return errors is None and not np.isnan(values.data).any()
+        return errors is None or errors.size < _FULL_ABOVE * values.shape[0] * values.shape[1]
 
     def _missing(self, values: Array) -> Array:
         return np.isnan(values) | (values == 0) if self.zeros_missing else np.isnan(values)

@@ -1,25 +1,60 @@
-"""The data of a fit: the transform and the genes chosen, and the blocks loaded."""
+"""The data of a fit, loaded as blocks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from wsvd_cli.engine.source import Array, RowSource
+from wsvd_cli.engine.source import Array, MemorySource, Rows, RowSource
 from wsvd_cli.engine.sweep import Blocks, Runner, Sums
-from wsvd_cli.errors import DataError, EntryError, UsageError
-from wsvd_cli.events import log
-from wsvd_cli.models.gaussian.data import logged_counts
+from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.models.gaussian.data.block import Background, Block, Weighed
 from wsvd_cli.models.gaussian.data.observed import ObservedStats, measure_observed
 from wsvd_cli.models.gaussian.data.preprocessing import Preprocessing
+from wsvd_cli.models.gaussian.data.transform import choose_transform
 from wsvd_cli.models.gaussian.options import Options
-from wsvd_cli.models.genes import variable_genes
-from wsvd_cli.models.stats import MatrixStats
+from wsvd_cli.models.interface import Data
 
-VARIABLE_GENES = 2000
 _SINGLE_ABOVE = 500_000  # entries; a smaller fit is quick in double precision
 _SINGLE_RANGE = (1e-4, 1e4)  # of values and errors, whose fourth powers must not overflow
 _SINGLE_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All that has a row for each cell."""
+
+    values: RowSource
+    errors: RowSource | None = None
+    batch: Array | None = None  # numbered from 0
+    n_batches: int = 0
+
+    @property
+    def matrices(self) -> list[RowSource]:
+        return [self.values] if self.errors is None else [self.values, self.errors]
+
+    def read(self, span: slice) -> tuple[Rows, Rows | None, Array | None]:
+        """Some rows of the values, errors and batches."""
+        errors = None if self.errors is None else self.errors.read(span.start, span.stop)
+        return (
+            self.values.read(span.start, span.stop),
+            errors,
+            None if self.batch is None else self.batch[span],
+        )
+
+    def load(self, runner: Runner, prepare: Callable[..., Any], keep: bool = True) -> Blocks:
+        """A block's data is `prepare(rows, errors=None, batch=None)`."""
+        if self.batch is None:
+            return runner.load(self.matrices, prepare, keep=keep)
+        return runner.load(
+            [*self.matrices, MemorySource(self.batch)], partial(_with_batch, prepare), keep=keep
+        )
+
+
+def _with_batch(prepare: Callable[..., Any], *rows: Rows) -> Any:
+    return prepare(*rows[:-1], batch=rows[-1])
 
 
 @dataclass(frozen=True)
@@ -27,7 +62,7 @@ class Problem:
     """A matrix made ready for sweeps."""
 
     runner: Runner
-    sources: list[RowSource]
+    inputs: Inputs
     preprocessing: Preprocessing
     blocks: Blocks
     cells_used: Array
@@ -46,79 +81,66 @@ class Problem:
     @property
     def genes_used(self) -> Array:
         """Which of the input's genes are in the fit."""
-        return np.isin(np.arange(self.sources[0].shape[1]), self.preprocessing.columns)
+        return np.isin(np.arange(self.inputs.values.shape[1]), self.preprocessing.columns)
+
+    def reloaded(self, prepare: Callable[..., Block]) -> Problem:
+        """The same cells and genes as other blocks, which `prepare` makes with a weight for every entry."""
+        problem = load(self.runner, self.inputs, replace(self.preprocessing, weighted=True), prepare)
+        return replace(problem, error_variance=self.error_variance)
+
+    def require(self, rank: int, dense_arrays: int = 0) -> None:
+        """Declare the memory for a fit, with so many working arrays of a block's cells × genes."""
+        (n_cells, n_genes), size = self.shape, np.dtype(self.preprocessing.dtype).itemsize
+        longest, packed = max(stop - start for start, stop in self.blocks.spans), (rank + 1) * (rank + 2) // 2
+        # Scores: two iterations, and the result. Genes: the Krylov basis, or covariances and Gram matrices.
+        per_gene = max(200 * (rank + 16), (4 + 4 * self.has_own) * size * packed) + 96 * self.inputs.n_batches
+        per_thread = 8 * longest * rank + self.has_own * packed * (4 * longest + 2 * n_genes)
+        per_thread += dense_arrays * longest * n_genes
+        self.runner.require(n_cells * rank * (2 * size + 12) + n_genes * per_gene, size * per_thread)
 
 
-def build_problem(
-    runner: Runner,
-    sources: list[RowSource],
-    stats: MatrixStats,
-    options: Options,
-    eligible: Array | None,
-    *,
-    weighted_model: bool,
-) -> Problem:
-    """Decide how to read the matrix, and load it. `sources` is the matrix, and perhaps its errors."""
-    preprocessing, observed, left_out = _choose_preprocessing(
-        runner, sources, stats, options, eligible, weighted_model
-    )
-    if options.sigma2 == 0 and weighted_model and observed is not None and observed.exact:
-        raise UsageError(
-            "With `sigma2=0`, every observed value needs a standard error above 0. "
-            "Give a larger `sigma2`, or leave it to be estimated."
+def build_problem(runner: Runner, data: Data, options: Options, *, weighted_model: bool) -> Problem:
+    """Decide how to read the matrix, and load it."""
+    inputs = Inputs(data.source, data.errors)
+    if (batch := data.design.batch) and len(batch.levels) > 1:
+        inputs = replace(inputs, batch=batch.codes, n_batches=len(batch.levels))
+    preprocessing = choose_transform(data, options, weighted_model)
+    preprocessing = replace(preprocessing, has_offsets=options.cell_intercept or inputs.n_batches > 0)
+    eligible = data.source.shape[1] if data.eligible is None else int(data.eligible.sum())
+    left_out = {"genes not among the variable ones": eligible - len(preprocessing.columns)}
+    observed, typical = None, 0.0 if preprocessing.poisson is None else np.median(preprocessing.poisson)
+    if preprocessing.depth is None or preprocessing.zeros_missing or not data.stats.is_counts:
+        observed = measure_observed(runner, inputs.matrices, preprocessing)
+        left_out["genes with nothing observed"] = int((~observed.genes).sum())
+        preprocessing, typical = (
+            _for_observed(preprocessing, observed, options.center),
+            observed.error_variance,
         )
+        if options.sigma2 == 0 and weighted_model and observed.exact:
+            raise UsageError(
+                "With `sigma2=0`, every observed value needs a standard error above 0. "
+                "Give a larger `sigma2`, or leave it to be estimated."
+            )
     if len(preprocessing.columns) == 0:
         raise DataError("No value of the matrix is observed, so there is nothing to fit.")
-    if _single_precision_will_do(sources[0].shape[0], preprocessing, observed, options):
+    if _single_precision_will_do(data.source.shape[0], preprocessing, observed, options):
         preprocessing = replace(preprocessing, dtype=np.float32)
-    problem = load(runner, sources, preprocessing)
+    problem = load(runner, inputs, preprocessing)
     left_out["cells with nothing observed"] = int((~problem.cells_used).sum())
     left_out = {reason: count for reason, count in left_out.items() if count}
-    typical = (
-        observed.error_variance
-        if observed
-        else 0
-        if preprocessing.poisson is None
-        else np.median(preprocessing.poisson)
-    )
     return replace(problem, left_out=left_out, error_variance=float(typical))
 
 
-def _choose_preprocessing(
-    runner: Runner,
-    sources: list[RowSource],
-    stats: MatrixStats,
-    options: Options,
-    eligible: Array | None,
-    weighted_model: bool,
-) -> tuple[Preprocessing, ObservedStats | None, dict[str, int]]:
-    """The transform and the genes; what is observed, unless the values are raw counts; and the genes left out."""
-    eligible = np.ones(sources[0].shape[1], bool) if eligible is None else eligible
-    has_errors = len(sources) > 1
-    raw = stats.is_counts and not options.zeros_missing
-    logged = options.transform == "log" or (options.transform == "auto" and raw and not has_errors)
-    if logged and has_errors:
-        raise UsageError("Standard errors would not hold after `transform=log`. Use `transform=none`.")
-    check_values(stats, logged)
-    preprocessing = Preprocessing(np.flatnonzero(eligible), options.zeros_missing)
-    if logged:
-        preprocessing = _for_counts(preprocessing, stats, options, eligible, poisson=raw and weighted_model)
-    left_out = {"genes not among the variable ones": int(eligible.sum()) - len(preprocessing.columns)}
-    observed = None if logged and raw else measure_observed(runner, sources, preprocessing)
-    if observed is not None:
-        left_out["genes with nothing observed"] = int((~observed.genes).sum())
-        preprocessing = _for_observed(preprocessing, observed, options.center)
-    return preprocessing, observed, left_out
-
-
-def load(runner: Runner, sources: list[RowSource], preprocessing: Preprocessing) -> Problem:
+def load(
+    runner: Runner, inputs: Inputs, preprocessing: Preprocessing, prepare: Callable[..., Block] | None = None
+) -> Problem:
     """Read the blocks, and count what they hold."""
-    blocks = runner.load(sources, preprocessing.block)
+    blocks = inputs.load(runner, prepare or preprocessing.block)
     levels = 1 if preprocessing.poisson is None else len(preprocessing.poisson)
     _, sums = runner.sweep(blocks, _count_block, levels)
     return Problem(
         runner,
-        sources,
+        inputs,
         preprocessing,
         blocks,
         cells_used=np.concatenate(sums["used"]),
@@ -126,42 +148,6 @@ def load(runner: Runner, sources: list[RowSource], preprocessing: Preprocessing)
         level_sizes=sums.get("count by level", np.zeros((levels, 1)))[:, 0],
         has_own="count" in sums,
         dense=not sums["sparse"],
-    )
-
-
-def check_values(stats: MatrixStats, logged: bool) -> None:
-    """Refuse the values that no Gaussian fit can take."""
-    if entry := stats.infinite:
-        problem = "Values must be finite; leave one empty (NaN) to mark it as missing."
-    elif logged and (entry := stats.negative):
-        problem = "The log transform is for counts; fit other values with `transform=none`."
-    else:
-        return
-    raise EntryError(f"Cell {{cell}}, gene {{gene}} holds {entry.value:g}. {problem}", entry.cell, entry.gene)
-
-
-def _for_counts(
-    preprocessing: Preprocessing, stats: MatrixStats, options: Options, eligible: Array, poisson: bool
-) -> Preprocessing:
-    wanted = VARIABLE_GENES if options.genes is None else options.genes
-    columns = np.flatnonzero(variable_genes(stats, wanted if isinstance(wanted, int) else None, eligible))
-    if len(columns) == 0:
-        raise DataError("Every count is 0, so there is nothing to fit.")
-    totals = np.where(eligible, stats.gene_total, 0)
-    expected = totals / stats.cell_total.sum() * np.median(stats.cell_total[stats.cell_total > 0])
-    log.info(
-        "Treating the values as raw counts: normalised by depth and logged, %s genes%s. "
-        "`transform=none` fits them as they are.",
-        f"{len(columns):,}",
-        ", with standard errors from Poisson noise" if poisson else "",
-    )
-    variance = logged_counts.poisson_variance(expected[columns]) if poisson else None
-    return replace(
-        preprocessing,
-        columns=columns,
-        depth=logged_counts.Depth(expected),
-        poisson=variance,
-        weighted=poisson,
     )
 
 

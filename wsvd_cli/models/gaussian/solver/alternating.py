@@ -10,7 +10,10 @@ from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
 from wsvd_cli.models.gaussian.data.problem import Problem
 from wsvd_cli.models.gaussian.options import Options
-from wsvd_cli.models.gaussian.solver.expectation import Expectation, Genes, expect
+from wsvd_cli.models.gaussian.solver.batches import Residuals
+from wsvd_cli.models.gaussian.solver.expectation import Expectation, expect
+from wsvd_cli.models.gaussian.solver.genes import Genes
+from wsvd_cli.models.gaussian.solver.layout import INTERCEPT, packed_row, transformed
 from wsvd_cli.models.gaussian.solver.noise import Noise
 from wsvd_cli.models.gaussian.solver.priors import Learned, Prior, root
 from wsvd_cli.models.result import MIN_AUTO_RANK
@@ -41,7 +44,7 @@ class Point:
 
     @property
     def rank(self) -> int:
-        return self.genes.loadings.shape[1]
+        return self.genes.rank
 
     def sizes(self) -> Array:
         """Each factor's sum of squares, in units of the noise. Noise alone makes about cells + genes."""
@@ -58,7 +61,7 @@ class Solver:
     2. With `prune`, drops the factors that lower the objective.
     3. Centres and rotates so that E[uu'] and E[V'V] are diagonal, and updates the prior to match. This
        leaves the fitted values alone, and removes the slow drift between the two sides.
-    4. Solves each gene's system, and adds momentum.
+    4. Solves each gene's system, and adds momentum. With batches, a sweep then refits their offsets.
     5. Solves each cell's system, in a sweep that also gives the objective.
 
     If the objective falls, the step is taken again without momentum and with less of steps 1 and 2.
@@ -70,7 +73,7 @@ class Solver:
     prune: bool = False
 
     def run(self, genes: Genes, prior: Prior) -> tuple[Point, Trace]:
-        """Climb from `genes`. They have no posterior covariance, so the objective starts after one step."""
+        """Climb from `genes`. They may have no posterior covariance, so the objective starts after a step."""
         return iterate(
             Point(genes, prior, self._expect(genes, prior), -np.inf),
             self._advance,
@@ -95,7 +98,11 @@ class Solver:
         mean = plain
         if point.plain is not None and run > 1:
             mean = plain + min((run - 1) / (run + 2), _MAX_MOMENTUM) * (plain - point.plain @ to_genes)
-        genes = Genes(mean, sigma2, covariance)
+        genes = replace(old, mean=mean, sigma2=sigma2, covariance=covariance)
+        if old.offsets is not None:
+            genes = Residuals.of(self.problem, found.means, mean @ to_cells, sigma2).refitted(
+                genes, old.offsets.prior
+            )
         prior = prior.rescaled(genes)
         new = self._expect(genes, prior, point)
         objective = (
@@ -138,37 +145,52 @@ class Solver:
 
     def _expand(self, point: Point, kept: Array) -> tuple[Prior, Array, Array]:
         """The new prior, and maps M and N for ũ → Mũ and ṽ' → ṽ'N, which keep ũ·ṽ over the kept factors."""
-        genes, moment, k = point.genes, point.found.moment / point.found.moment[-1, -1], len(kept)
-        centre = moment[-1, kept] if self.options.center else np.zeros(k)
-        whitening = root(moment[np.ix_(kept, kept)] - np.outer(centre, centre))
+        genes, k = point.genes, len(kept)
+        select = np.eye(genes.mean.shape[1])[[*kept, *range(genes.rank, genes.mean.shape[1])]]
         scale = np.broadcast_to(point.prior.gene_scale(), (len(genes.mean), 1))
         power = genes.mean.T @ (genes.mean / scale)
         if genes.covariance is not None:
             power += cholesky.unpack((1 / scale[:, 0]).astype(genes.covariance.dtype) @ genes.covariance)
-        values, turn = np.linalg.eigh(whitening.T @ power[np.ix_(kept, kept)] @ whitening)
+        power, moment = (
+            select @ power @ select.T,
+            select @ point.found.moment @ select.T / point.found.n_cells,
+        )
+        to_centred = np.eye(len(select))  # what all genes' loadings share goes to the cell intercept
+        if genes.cell_intercept:
+            to_centred[k, :k] = -power[k, :k] / power[k, k]
+        power = to_centred.T @ power @ to_centred
+        centre = np.linalg.solve(to_centred, moment[INTERCEPT]) if self.options.center else np.eye(k + 1)[k]
+        whitening = root(moment[:k, :k] - np.outer(centre[:k], centre[:k]))
+        values, turn = np.linalg.eigh(whitening.T @ power[:k, :k] @ whitening)
         prior, stretch = point.prior.balance(np.maximum(values[::-1], 0), point.found)
-        change = np.eye(k + 1)
-        change[:k, :k], change[:k, k] = whitening @ turn[:, ::-1] * np.sqrt(stretch), centre
-        select = np.eye(point.rank + 1)[[*kept, -1]]
+        change = np.eye(len(select))
+        change[:k, :k], change[INTERCEPT] = whitening @ turn[:, ::-1] * np.sqrt(stretch), centre
+        change = to_centred @ change
         return prior, np.linalg.inv(change) @ select, select.T @ change
 
     def _solve_genes(
         self, point: Point, prior: Prior, sigma2: Array, to_cells: Array
     ) -> tuple[Array, Array | None, float]:
         """Each gene's mean and covariance, and Σ_j log |covariance|."""
-        preprocessing, found, k = self.problem.preprocessing, point.found, len(to_cells) - 1
+        preprocessing, found, k = (
+            self.problem.preprocessing,
+            point.found,
+            len(to_cells) - 1 - point.genes.cell_intercept,
+        )
         factor = preprocessing.gene_factor(sigma2)
         rhs = found.cross @ to_cells.T * (factor / preprocessing.gene_factor(point.genes.sigma2))[:, None]
         precision = np.broadcast_to(prior.gene_precision(sigma2), (len(rhs), k))
         background: Array = preprocessing.background(point.genes.sigma2).weights.T.astype(found.dtype)
-        levels = None if found.level_moments is None else _transformed(found.level_moments, to_cells)
+        levels = None if found.level_moments is None else transformed(found.level_moments, to_cells)
+        fixed = {k: 1} if point.genes.cell_intercept else {} if self.options.center else {k: 0}
 
         def solve(genes: slice) -> tuple[Array, Array | None, float]:
-            gram = 0 if found.own_gram is None else _transformed(found.own_gram[genes], to_cells)
+            grams = [] if found.own_gram is None else [transformed(found.own_gram[genes], to_cells)]
             if levels is not None:
-                gram = gram + background[genes] @ levels.astype(found.dtype)
+                grams.append(background[genes] @ levels.astype(found.dtype))
+            gram = sum(grams[1:], grams[0])
             gram *= factor[genes, None].astype(found.dtype)
-            return _solve(gram, precision[genes], rhs[genes], self.options.center, prior.uncertain_genes)
+            return _solve(gram, precision[genes], rhs[genes], fixed, prior.uncertain_genes)
 
         cuts = [slice(*span) for span in pairwise([*range(0, len(rhs), _GENES_AT_ONCE), len(rhs)])]
         means, covariances, log_determinants = zip(*self.problem.runner.map(solve, cuts), strict=True)
@@ -177,21 +199,17 @@ class Solver:
 
 
 def _solve(
-    gram: Array, precision: Array, rhs: Array, center: bool, uncertain: bool
+    gram: Array, precision: Array, rhs: Array, fixed: dict[int, int], uncertain: bool
 ) -> tuple[Array, Array | None, float]:
-    k = precision.shape[1]
-    on_diagonal = cholesky.diagonal(k)
+    """`fixed` gives the columns that are not estimated, and their values."""
+    on_diagonal = cholesky.diagonal(precision.shape[1])
     gram[:, on_diagonal] = gram[:, on_diagonal] * (1 + 1e-11) + precision
-    if not center:  # a row of zeros takes μ out of the system, at 0
-        gram[:, -k - 1 :] = 0
-    factors = cholesky.factor(gram)
-    mean = cholesky.solve(factors, rhs)
+    for column, value in fixed.items():  # a row of zeros takes its column out of the system
+        row = packed_row(rhs.shape[1], column)
+        rhs, gram[:, row] = rhs - value * gram[:, row], 0
+    triangles = cholesky.factor(gram)
+    mean = cholesky.solve(triangles, rhs)
+    mean[:, list(fixed)] = list(fixed.values())
     if not uncertain:
         return mean, None, 0.0
-    return mean, cholesky.inverse(factors), -float(cholesky.log_determinant(factors).sum())
-
-
-def _transformed(packed: Array, matrix: Array) -> Array:
-    """M A M' for each packed A."""
-    matrix = matrix.astype(packed.dtype)
-    return cholesky.pack(matrix @ cholesky.unpack(packed) @ matrix.T)
+    return mean, cholesky.inverse(triangles), -float(cholesky.log_determinant(triangles).sum())

@@ -1,6 +1,6 @@
 """The cell side of an iteration: each cell's posterior, and the sums that the genes need from it.
 
-A tilde marks the intercept as one more factor, placed last: ũ = (u, 1) and ṽ = (v, μ). With
+`layout.py` defines ũ and ṽ; u and v stand here for all of their columns but the last. With
 G̃_i = Σ_j w_ij E[ṽ_j ṽ_j'], cell i has precision A_i = G_i + c·I, and mean m_i = A_i⁻¹ b_i for
 b_i = Σ_j w_ij E[(x_ij − μ_j) v_j].
 """
@@ -14,7 +14,9 @@ from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
 from wsvd_cli.models.gaussian.data.block import Block, Weighed, stored_values
+from wsvd_cli.models.gaussian.data.entries import Entries
 from wsvd_cli.models.gaussian.data.products import grouped_times, times, transposed_times, transposed_twice
+from wsvd_cli.models.gaussian.solver.layout import CELL_PARAMS, INTERCEPT, cell_rows, parts
 
 # Picks the shortest solution of a singular system, as a cell with fewer values than factors has.
 _JITTER = 1 + 1e-11
@@ -28,8 +30,16 @@ class GeneMoments:
     first: Array  # E ṽ_j
     second: Array  # packed E[ṽ_j ṽ_j']; without rows if no block has weights of its own
     background: Array  # G̃ for each row of the background
-    precision: float  # c
+    precision: Array  # c, for each of a cell's parameters
     uncertain: bool  # whether the fit uses the posterior covariance A⁻¹, or the mean alone
+    offsets: Array | None = None  # batches × genes
+
+    def weigh(self, block: Block) -> Weighed:
+        """The block, less any offsets, under its weights."""
+        if self.offsets is not None:
+            entries = Entries(block)
+            block = entries.less(entries.offsets(self.offsets))
+        return block.weighed(self.sigma2)
 
 
 class Cells(NamedTuple):
@@ -42,31 +52,36 @@ class Cells(NamedTuple):
 
 def posterior(weighed: Weighed, gene_moments: GeneMoments) -> Cells:
     """Solve for every cell, with one factorisation for each group."""
-    block, k = weighed.block, gene_moments.first.shape[1] - 1
-    size = k * (k + 1) // 2
-    gram = weighed.over_genes(gene_moments.second, gene_moments.background)
+    block, gram = weighed.block, parts(weighed.over_genes(gene_moments.second, gene_moments.background))
     sizes = block.group_sizes(len(gene_moments.background))
-    precision, on_diagonal = gram[:, :size], cholesky.diagonal(k)
+    precision, on_diagonal = gram.cell_params, cholesky.diagonal(len(gene_moments.precision))
     precision[:, on_diagonal] = precision[:, on_diagonal] * _JITTER + gene_moments.precision
-    factors = cholesky.factor(precision)
+    triangles = cholesky.factor(precision)
     product = times(weighed.values, gene_moments.first)
-    rhs = product[:, :k] - gram[slice(None) if block.group is None else block.group, size:-1]
-    covariance = (
-        cholesky.inverse(factors) if gene_moments.uncertain or block.group is not None else precision[:0]
-    )
+    rhs = product[CELL_PARAMS] - (gram.mixed if block.group is None else gram.mixed[block.group])
+    needed = gene_moments.uncertain or block.group is not None
+    covariance = cholesky.inverse(triangles) if needed else precision[:0]
     if block.group is None:
-        mean = cholesky.solve(factors, rhs)
+        mean = cholesky.solve(triangles, rhs)
     else:
         mean = grouped_times(cholesky.unpack(covariance), block.group, np.ascontiguousarray(rhs))
-    objective = (rhs * mean).sum(dtype=float) / 2 + product[:, k].sum(dtype=float) - sizes @ gram[:, -1] / 2
+    objective = ((rhs * mean).sum(dtype=float) - sizes @ gram.intercept) / 2 + product[INTERCEPT].sum(
+        dtype=float
+    )
     if gene_moments.uncertain:
-        objective -= sizes @ cholesky.log_determinant(factors) / 2
+        objective -= sizes @ cholesky.log_determinant(triangles) / 2
     return Cells(mean, covariance, objective)
 
 
-def score_block(block: Block, _: None, gene_moments: GeneMoments) -> tuple[None, Sums]:
+def each_cell(block: Block, gene_moments: GeneMoments) -> tuple[Array, Array]:
+    """The posterior mean and packed covariance of each row. `gene_moments` must be `uncertain`."""
+    cells = posterior(gene_moments.weigh(block), gene_moments)
+    return cells.mean, cells.covariance if block.group is None else cells.covariance[block.group]
+
+
+def score_block(block: Block, _: None, gene_moments: GeneMoments) -> tuple[Array, Sums]:
     """The posterior means alone."""
-    return None, {"mean": posterior(block.weighed(gene_moments.sigma2), gene_moments).mean}
+    return posterior(gene_moments.weigh(block), gene_moments).mean, {}
 
 
 def learn_block(
@@ -77,9 +92,9 @@ def learn_block(
     The last two of `shared` take the new means and those `before` to common axes, to measure the change.
     """
     gene_moments, new_axes, old_axes = shared
-    weighed = block.weighed(gene_moments.sigma2)
+    weighed = gene_moments.weigh(block)
     cells = posterior(weighed, gene_moments)
-    mean = np.hstack([cells.mean, np.ones((len(cells.mean), 1), cells.mean.dtype)])
+    mean = cell_rows(cells.mean)
     moments = _group_moments(block, mean, cells, gene_moments)
     scores = cells.mean @ new_axes
     sums = {
@@ -106,7 +121,7 @@ def _group_moments(block: Block, mean: Array, cells: Cells, gene_moments: GeneMo
     sizes = block.group_sizes(len(gene_moments.background))
     moments = np.zeros((len(sizes), gene_moments.background.shape[1]), mean.dtype)
     if gene_moments.uncertain:
-        np.multiply(cells.covariance, sizes[:, None].astype(mean.dtype), moments[:, : -mean.shape[1]])
+        np.multiply(cells.covariance, sizes[:, None].astype(mean.dtype), parts(moments).cell_params)
     cholesky.add_outer(moments, np.arange(len(mean)) if block.group is None else block.group, mean)
     return moments
 
@@ -127,7 +142,7 @@ def _noise_sums(squared: Weighed, gene_moments: GeneMoments, cross: Array, momen
     sums["w² residual"] = squared.square - 2 * np.einsum("ij,ij->i", cross, gene_moments.first)
     if (gram := sums.pop("w²", None)) is not None:
         sums["w² residual"] += packed_dots(gram, gene_moments.second)
-        sums["w²"] = gram[:, -1].copy()
+        sums["w²"] = parts(gram).intercept.copy()
         logs = squared.block.own_weights(
             gene_moments.sigma2, lambda weights: np.log(weights + (weights == 0))
         )

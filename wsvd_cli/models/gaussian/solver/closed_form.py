@@ -8,7 +8,8 @@ from wsvd_cli.engine.loop import Trace, iterate
 from wsvd_cli.models.eigen import Spectrum
 from wsvd_cli.models.gaussian.data.problem import Problem
 from wsvd_cli.models.gaussian.options import Options
-from wsvd_cli.models.gaussian.solver.expectation import MAX_SINGLE_SIGNAL, Genes
+from wsvd_cli.models.gaussian.solver.expectation import MAX_SINGLE_SIGNAL
+from wsvd_cli.models.gaussian.solver.genes import Genes
 from wsvd_cli.models.gaussian.solver.noise import LEAST_SHARE
 from wsvd_cli.models.gaussian.solver.spectrum import noise_level
 from wsvd_cli.models.gaussian.solver.start import Null
@@ -36,8 +37,8 @@ def closed_form(problem: Problem, null: Null, rank: int, options: Options) -> tu
 
 def _solve(problem: Problem, null: Null, rank: int, options: Options, dtype: type) -> tuple[Genes, Trace]:
     n_cells, n_genes = problem.shape
-    covariance, total = null.covariance(problem, dtype)
-    unit = null.sigma2[0]  # the operator is the covariance over this
+    covariance, total = null.covariance(dtype)
+    unit = null.genes.sigma2[0]  # the operator is the covariance over this
 
     def assess(spectrum: Spectrum) -> _Point:
         values = spectrum.values[:rank]
@@ -57,5 +58,5 @@ def _solve(problem: Problem, null: Null, rank: int, options: Options, dtype: typ
     point, trace = iterate(start, advance, max_iter=options.max_iter, tol=options.tol)
     signal = np.maximum(unit * point.spectrum.values[: point.rank] - point.sigma2, LEAST_SHARE * point.sigma2)
     loadings = point.spectrum.vectors(point.rank) * np.sqrt(signal)
-    genes = Genes(np.column_stack([loadings, null.centre]), np.full(n_genes, point.sigma2))
+    genes = Genes.of(loadings, null.centre, np.full(n_genes, point.sigma2))
     return genes, trace

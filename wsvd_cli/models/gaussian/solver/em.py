@@ -20,7 +20,7 @@ from wsvd_cli.engine.sweep import State, Sums
 from wsvd_cli.errors import UsageError
 from wsvd_cli.models.gaussian.data.problem import Problem
 from wsvd_cli.models.gaussian.options import Options
-from wsvd_cli.models.gaussian.solver.expectation import Genes
+from wsvd_cli.models.gaussian.solver.genes import Genes
 from wsvd_cli.models.gaussian.solver.noise import LEAST_SHARE
 from wsvd_cli.models.gaussian.solver.priors import Ridge
 from wsvd_cli.models.gaussian.solver.start import Null
@@ -52,13 +52,15 @@ class _Point:
         return len(self.singular)
 
 
-def check_em(options: Options, n_genes: int) -> None:
+def check_em(options: Options, problem: Problem) -> None:
     """Refuse what the iteration cannot do."""
+    if problem.preprocessing.has_offsets:
+        raise UsageError("`solver=em` takes neither `batch` nor `cell_intercept`. Use `solver=als`.")
     if options.noise == "gene":
         raise UsageError("`solver=em` has one σ² for all genes. Use `solver=als` with `noise=gene`.")
     if options.sigma2 == 0:
         raise UsageError("`solver=em` cannot move when σ² is 0. Use `solver=als`, or a larger `sigma2`.")
-    if n_genes > MAX_GENES:
+    if (n_genes := problem.shape[1]) > MAX_GENES:
         raise UsageError(
             f"`solver=em` takes a full SVD in each iteration, of at most {MAX_GENES:,} genes, "
             f"and this fit has {n_genes:,}. Use `solver=als`."
@@ -72,16 +74,21 @@ def fit_em(
     runner, (n_cells, n_genes) = problem.runner, problem.shape
     longest = max(stop - start for start, stop in problem.blocks.spans)
     runner.require(8 * (5 * n_genes**2 + 3 * n_cells * rank), 8 * n_genes * (8 * longest + n_genes))
-    blocks = runner.load(problem.sources, replace(problem.preprocessing, dtype=np.float64).dense, keep=False)
+    blocks = runner.load(
+        problem.inputs.matrices, replace(problem.preprocessing, dtype=np.float64).dense, keep=False
+    )
     least = LEAST_SHARE * null.variance.mean()
     steps = _Steps(replace(problem, blocks=blocks), rank, prior, options, least)
     shift = np.zeros(n_genes) if problem.preprocessing.shift is None else problem.preprocessing.shift
     point, trace = iterate(steps.start(shift), steps.advance, max_iter=options.max_iter, tol=options.tol)
 
     balance = np.sqrt(np.maximum(point.singular, 1e-8 * np.sqrt(least)))
-    mean = np.column_stack([point.model.axes * balance, point.model.centre - shift])
     factors = np.concatenate(runner.gather(point.scores))[problem.cells_used] / balance
-    return Genes(mean, np.full(n_genes, point.sigma2)), factors, trace
+    return (
+        Genes.of(point.model.axes * balance, point.model.centre - shift, np.full(n_genes, point.sigma2)),
+        factors,
+        trace,
+    )
 
 
 @dataclass(frozen=True)

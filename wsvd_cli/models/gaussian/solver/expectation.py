@@ -7,48 +7,14 @@ import numpy as np
 from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import State, Sums
-from wsvd_cli.models.gaussian.data.preprocessing import Preprocessing
 from wsvd_cli.models.gaussian.data.problem import Problem
-from wsvd_cli.models.gaussian.solver.cells import GeneMoments, learn_block, packed_dots
+from wsvd_cli.models.gaussian.solver.cells import GeneMoments, learn_block, packed_dots, score_block
+from wsvd_cli.models.gaussian.solver.genes import Genes
+from wsvd_cli.models.gaussian.solver.layout import parts
 
 # Residuals are found as differences of sums of squares. Above these ratios, single precision loses them.
 MAX_SINGLE_SIGNAL = 500  # on average over the genes, for the objective
 _MAX_GENE_SIGNAL = 5000  # in any one, for its own σ²
-
-
-@dataclass(frozen=True)
-class Genes:
-    """The gene side of the model: ṽ_j = (v_j, μ_j) and σ_j²."""
-
-    mean: Array  # genes × (k + 1)
-    sigma2: Array
-    covariance: Array | None = None  # packed, in the variational form
-
-    @property
-    def loadings(self) -> Array:
-        return self.mean[:, :-1]
-
-    def second_moments(self, dtype: type) -> Array:
-        """Packed E[ṽ_j ṽ_j']."""
-        second = cholesky.pack_outer(self.mean.astype(dtype))
-        if self.covariance is not None:
-            second += self.covariance
-        return second
-
-    def moments(self, preprocessing: Preprocessing, precision: float, uncertain: bool = False) -> GeneMoments:
-        """What the blocks need to find their cells' posteriors, in the precision of `preprocessing`."""
-        dtype, factor = preprocessing.dtype, preprocessing.gene_factor(self.sigma2)[:, None]
-        second = self.second_moments(dtype)
-        second *= factor.astype(dtype)
-        background: Array = preprocessing.background(self.sigma2).weights.astype(dtype) @ second
-        return GeneMoments(
-            self.sigma2.astype(dtype),
-            (self.mean * factor).astype(dtype),
-            second,
-            background,
-            precision,
-            uncertain,
-        )
 
 
 @dataclass(frozen=True)
@@ -68,6 +34,10 @@ class Expectation:
     evidence: Array | None
     change: float
     dtype: type
+
+    @property
+    def n_cells(self) -> float:
+        return float(self.moment[-1, -1])
 
 
 def expect(
@@ -93,6 +63,14 @@ def expect(
         dtype = np.float64
 
 
+def posterior_means(problem: Problem, genes: Genes, precision: float) -> Array:
+    """The parameters of the problem's cells, under a N(0, I / precision) prior on their factors."""
+    means, _ = problem.runner.sweep(
+        problem.blocks, score_block, genes.moments(problem.preprocessing, precision)
+    )
+    return np.concatenate(problem.runner.gather(means))
+
+
 def _added_up(
     problem: Problem, genes: Genes, gene_moments: GeneMoments, means: State, sums: Sums
 ) -> Expectation:
@@ -101,7 +79,8 @@ def _added_up(
     background, dtype = problem.preprocessing.background(genes.sigma2).weights, gene_moments.first.dtype.type
     levels, own = sums.get("gram by level"), sums.get("gram")
     weight = factor * (
-        (0 if own is None else own[:, -1]) + (0 if levels is None else levels[:, -1] @ background)
+        (0 if own is None else parts(own).intercept)
+        + (0 if levels is None else parts(levels).intercept @ background)
     )
     square, cross = factor * sums["square"], factor[:, None] * sums["cross"]
     if problem.preprocessing.weighted:
@@ -116,6 +95,9 @@ def _added_up(
         fitted += _background_dots(background, levels, gene_moments)
         residual2 = factor * (square - 2 * np.einsum("ij,ij->i", cross, genes.mean) + fitted)
     objective = sums["objective"] + (log_weight - square.sum() - problem.count.sum() * np.log(2 * np.pi)) / 2
+    if genes.offsets is not None:
+        objective += genes.offsets.objective
+        residual2 += weight2 * genes.offsets.misfit
     return Expectation(
         means=means,
         objective=float(objective),
@@ -144,12 +126,13 @@ def _background_dots(weights: Array, level_moments: Array | None, gene_moments: 
 
 def _common_axes(genes: Genes, before: tuple[Genes, Expectation] | None) -> tuple[Array, Array]:
     """Maps from the new and the old posterior means to the new fit's axes, in units of each gene's noise."""
-    k = genes.loadings.shape[1]
-    if before is None:
-        return np.eye(k), np.eye(k)
-    unit = np.sqrt(before[1].weight / before[1].moment[-1, -1])[:, None]
-    basis, triangle = np.linalg.qr(genes.loadings * unit)
-    return triangle.T, (before[0].loadings * unit).T @ basis
+    maps = (np.eye(genes.rank), np.eye(genes.rank))
+    if before is not None:
+        unit = np.sqrt(before[1].weight / before[1].n_cells)[:, None]
+        basis, triangle = np.linalg.qr(genes.loadings * unit)
+        maps = (triangle.T, (before[0].loadings * unit).T @ basis)
+    new, old = (np.pad(axes, ((0, int(genes.cell_intercept)), (0, 0))) for axes in maps)
+    return new, old
 
 
 def _change(sums: Sums, n_cells: int) -> float:

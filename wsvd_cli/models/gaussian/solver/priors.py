@@ -11,7 +11,8 @@ import numpy as np
 
 from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
-from wsvd_cli.models.gaussian.solver.expectation import Expectation, Genes
+from wsvd_cli.models.gaussian.solver.expectation import Expectation
+from wsvd_cli.models.gaussian.solver.genes import Genes
 
 
 @dataclass(frozen=True)
@@ -66,16 +67,15 @@ class Ridge(Prior):
 
     def balance(self, power: Array, found: Expectation) -> tuple[Self, Array]:
         # A factor that the penalty has removed is held just above 0, from where it can return.
-        n_cells = found.moment[-1, -1]
         least = max(1e-16 / found.weight.mean(), 1e-12 * power.max())
-        return self, np.sqrt(n_cells / np.maximum(power, least))
+        return self, np.sqrt(found.n_cells / np.maximum(power, least))
 
     def residual(self, genes: Genes, found: Expectation) -> float:
         return 2 * self.penalty * _nuclear_norm(genes, found) if self.over_sigma2 else 0.0
 
     def objective(self, genes: Genes, found: Expectation, log_determinant: float) -> float:
         # The cells have already paid for ‖U‖².
-        paid = np.trace(found.moment[:-1, :-1]) / 2
+        paid = np.trace(found.moment[: genes.rank, : genes.rank]) / 2
         return self.cell_precision(genes.sigma2) * (paid - _nuclear_norm(genes, found))
 
 
@@ -96,7 +96,7 @@ class Learned(Prior):
         return self.scale[:, None]
 
     def balance(self, power: Array, found: Expectation) -> tuple[Self, Array]:
-        n, p = found.moment[-1, -1], len(self.scale)
+        n, p = found.n_cells, len(self.scale)
         least = min(self.least, np.sqrt(n * p) / (found.weight @ self.scale))
         # With γ at its bound, the best factor c solves (power / γ) c² + (n − p) c − n = 0.
         ratio = np.maximum(power / least, 1e-12 * p)
@@ -123,17 +123,20 @@ class Learned(Prior):
         """For each factor, a bound from above on what the objective would lose without it."""
         precision, variances = self.gene_precision(genes.sigma2), _variances(genes)
         divergence = precision * (genes.loadings**2 + variances) - 1 - np.log(precision * variances)
-        return found.evidence - divergence.sum(axis=0) / 2
+        assert found.evidence is not None
+        return found.evidence[: genes.rank] - divergence.sum(axis=0) / 2
 
 
 def _variances(genes: Genes) -> Array:
     assert genes.covariance is not None
-    return genes.covariance[:, cholesky.diagonal(genes.loadings.shape[1])]
+    return genes.covariance[:, cholesky.diagonal(genes.rank)]
 
 
 def _nuclear_norm(genes: Genes, found: Expectation) -> float:
     triangle = np.linalg.qr(genes.loadings, mode="r")
-    return float(np.linalg.svd(triangle @ root(found.moment[:-1, :-1]), compute_uv=False).sum())
+    return float(
+        np.linalg.svd(triangle @ root(found.moment[: genes.rank, : genes.rank]), compute_uv=False).sum()
+    )
 
 
 def root(moment: Array) -> Array:

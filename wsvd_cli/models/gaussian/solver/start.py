@@ -8,15 +8,20 @@ import numpy as np
 from wsvd_cli.engine.source import Array, Rows
 from wsvd_cli.errors import DataError
 from wsvd_cli.models.gaussian.data.block import Block
+from wsvd_cli.models.gaussian.data.entries import Entries
 from wsvd_cli.models.gaussian.data.preprocessing import Preprocessing
 from wsvd_cli.models.gaussian.data.problem import Problem
 from wsvd_cli.models.gaussian.options import Options
+from wsvd_cli.models.gaussian.solver.batches import Residuals
 from wsvd_cli.models.gaussian.solver.cells import GeneMoments, posterior
-from wsvd_cli.models.gaussian.solver.expectation import Genes, expect
-from wsvd_cli.models.gaussian.solver.noise import LEAST_SHARE, Noise
+from wsvd_cli.models.gaussian.solver.expectation import expect
+from wsvd_cli.models.gaussian.solver.genes import Genes
+from wsvd_cli.models.gaussian.solver.layout import INTERCEPT, cell_rows
+from wsvd_cli.models.gaussian.solver.noise import LEAST_SHARE, Noise, shrunk_variances
 from wsvd_cli.models.gaussian.solver.spectrum import Covariance, noise_level, supported_rank
 
 _NULL_STEPS = 2
+_OFFSET_STEPS = 3
 _MAX_PASSES = 5
 _CLOSE_ENOUGH = 0.1
 
@@ -25,30 +30,49 @@ _CLOSE_ENOUGH = 0.1
 class Null:
     """The model with no factors."""
 
-    centre: Array
+    problem: Problem  # with any offsets of cells and batches taken off the values
+    genes: Genes
+    centre: Array  # of those values
     variance: Array  # weighted, about the centre
     noise: Noise
-    sigma2: Array
     weight: Array  # the mean of w_ij over all cells, missing or not
     residual2: Array  # the mean of w_ij² (x_ij − μ_j)²
 
-    def covariance(self, problem: Problem, dtype: type) -> tuple[Covariance, float]:
+    def covariance(self, dtype: type) -> tuple[Covariance, float]:
         """The covariance of the weighted residuals, scaled to unit noise, and its trace."""
+        problem = self.problem
         alike = not (problem.preprocessing.weighted or self.noise.per_gene)
         scale = (np.full_like(self.weight, self.weight.mean()) if alike else self.weight) ** -0.5
         centred = problem.preprocessing.shift is not None and not problem.preprocessing.weighted
-        covariance = Covariance(problem, self.sigma2, None if centred else self.centre, scale, dtype)
+        covariance = Covariance(problem, self.genes.sigma2, None if centred else self.centre, scale, dtype)
         return covariance, float(self.residual2 @ scale**2)
 
 
 def fit_null(problem: Problem, options: Options) -> Null:
+    """Any offsets of the cells and the batches in turn, and then the genes' means and σ²."""
+    null = _fit_means(problem, options)
+    if not problem.preprocessing.has_offsets:
+        return null
+    variance = shrunk_variances(null.noise.variance, problem.count)
+    sigma2 = variance if null.noise.per_gene and not problem.preprocessing.weighted else null.genes.sigma2
+    genes = Genes.of(null.genes.loadings, null.centre, sigma2, options.cell_intercept)
+    for _ in range(_OFFSET_STEPS if options.cell_intercept else 1):
+        residuals = Residuals.of(problem, expect(problem, genes).means, genes.mean, sigma2)
+        genes = residuals.refitted(
+            genes, residuals.between_variance(variance) if problem.inputs.n_batches else None
+        )
+    null = _fit_means(_residuals(problem, genes), options)
+    return replace(null, genes=replace(genes.with_mu(genes.mu + null.centre), sigma2=null.genes.sigma2))
+
+
+def _fit_means(problem: Problem, options: Options) -> Null:
     """Each gene's weighted mean, and the σ² that accounts for all the rest."""
     n_cells, n_genes = problem.shape
     weighted = problem.preprocessing.weighted
     centre, sigma2 = np.zeros(n_genes), np.full(n_genes, problem.error_variance if weighted else 1.0)
     for step in range(_NULL_STEPS + 1 if weighted else 1):
         found = expect(problem, Genes(centre[:, None], sigma2))
-        centre = found.cross[:, 0] / found.weight if options.center else centre
+        centre = found.cross[INTERCEPT] / found.weight if options.center else centre
         mean_square = found.square / found.weight
         variance = np.where(mean_square - centre**2 > 1e-13 * mean_square, mean_square - centre**2, 0)
         if not variance.any():
@@ -57,11 +81,12 @@ def fit_null(problem: Problem, options: Options) -> Null:
         noise = Noise(typical, options.sigma2 is not None, options.noise == "gene" and options.sigma2 is None)
         if weighted and step < _NULL_STEPS:
             sigma2 = Noise(typical, per_gene=noise.per_gene).step(sigma2, found)
-    if weighted:
-        return Null(centre, variance, noise, sigma2, found.weight / n_cells, found.residual2 / n_cells)
-    sigma2 = typical if noise.per_gene else np.full(n_genes, np.average(variance, weights=problem.count))
-    weight = problem.count / n_cells / sigma2
-    return Null(centre, variance, noise, sigma2, weight, weight * variance / sigma2)
+    weight, residual2 = found.weight / n_cells, found.residual2 / n_cells
+    if not weighted:
+        sigma2 = typical if noise.per_gene else np.full(n_genes, np.average(variance, weights=problem.count))
+        weight = problem.count / n_cells / sigma2
+        residual2 = weight * variance / sigma2
+    return Null(problem, Genes(centre[:, None], sigma2), centre, variance, noise, weight, residual2)
 
 
 @dataclass(frozen=True)
@@ -94,16 +119,16 @@ class Guess:
     def _genes(self, signal: Array, level: float) -> Genes:
         n_cells, n_genes = self.problem.shape
         signal = np.maximum(signal, 0.1 * level * np.sqrt(n_genes / n_cells))
-        sigma2 = self.null.sigma2 * np.clip(level, 0.1 if self.problem.preprocessing.weighted else 0, 1)
+        sigma2 = self.null.genes.sigma2 * np.clip(level, 0.1 if self.problem.preprocessing.weighted else 0, 1)
         if self.options.sigma2 is not None:
             sigma2 = np.full(n_genes, float(self.options.sigma2))
         loadings = self.directions[:, : len(signal)] * np.sqrt(signal)
-        return Genes(np.column_stack([loadings, self.null.centre]), sigma2)
+        return replace(self.null.genes.with_loadings(loadings), sigma2=sigma2)
 
 
 def first_guess(problem: Problem, null: Null, rank: int, options: Options) -> Guess:
     """`rank` directions from a few passes."""
-    covariance, total = null.covariance(problem, problem.preprocessing.dtype)
+    covariance, total = null.covariance(problem.preprocessing.dtype)
     spectrum = covariance.spectrum(rank, options.seed)
     for passes in range(1, _MAX_PASSES + 1):
         clear = supported_rank(spectrum.values[:rank], total, problem.shape)
@@ -123,14 +148,8 @@ def _look_beneath(guess: Guess, covariance: Covariance) -> Guess:
     Filling gaps with the mean turns part of each strong factor into noise, which hides the weak ones. The
     solver would find them too, but a pass here costs k times less than one of its iterations.
     """
-    problem, clear, preprocessing = guess.problem, guess.clear, guess.problem.preprocessing
-    start, n_genes = guess.closed_form(), problem.shape[1]
-    strong = replace(start, mean=start.mean[:, [*range(clear), -1]])
-    gene_moments = strong.moments(preprocessing, 1.0)
-    residual_block = partial(
-        _residual_block, preprocessing, gene_moments, strong.mean.astype(preprocessing.dtype)
-    )
-    residuals = replace(problem, blocks=problem.runner.load(problem.sources, residual_block))
+    problem, clear, start, n_genes = guess.problem, guess.clear, guess.closed_form(), guess.problem.shape[1]
+    residuals = _residuals(problem, start.with_loadings(start.loadings[:, :clear]))
     found = expect(residuals, Genes(np.zeros((n_genes, 1)), covariance.sigma2))
     total = float(found.residual2 @ covariance.scale**2) / problem.shape[0]
     count = len(guess.values) - clear
@@ -148,15 +167,22 @@ def _look_beneath(guess: Guess, covariance: Covariance) -> Guess:
     )
 
 
+def _residuals(problem: Problem, genes: Genes) -> Problem:
+    """The values less what `genes` fits. Residuals of sparse values are dense, so those are not kept."""
+    preprocessing = problem.preprocessing
+    gene_rows = genes.mean.astype(preprocessing.dtype)
+    prepare = partial(_residual_block, preprocessing, genes.moments(preprocessing, 1.0), gene_rows)
+    return replace(problem, blocks=problem.inputs.load(problem.runner, prepare, keep=problem.dense))
+
+
 def _residual_block(
-    preprocessing: Preprocessing, gene_moments: GeneMoments, mean: Array, *rows: Rows
+    preprocessing: Preprocessing,
+    gene_moments: GeneMoments,
+    gene_rows: Array,
+    rows: Rows,
+    errors: Rows | None = None,
+    batch: Array | None = None,
 ) -> Block:
-    block = preprocessing.block(*rows)
-    if not block.used.any():
-        return block
-    fitted = posterior(block.weighed(gene_moments.sigma2), gene_moments).mean @ mean[:, :-1].T + mean[:, -1]
-    if block.own is not None:
-        present = block.own if block.variance is None else block.own < np.inf
-        fitted *= present if block.group is None else present[block.group]
-    block = replace(block, values=block.values - fitted)
-    return block if preprocessing.weighted else block.with_fixed_weights()
+    weighed = gene_moments.weigh(preprocessing.block(rows, errors, batch))
+    entries = Entries(weighed.block)
+    return entries.less(entries.products(cell_rows(posterior(weighed, gene_moments).mean), gene_rows))

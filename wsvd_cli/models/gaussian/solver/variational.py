@@ -9,27 +9,44 @@ from wsvd_cli.events import log, stage
 from wsvd_cli.models.gaussian.data.problem import Problem
 from wsvd_cli.models.gaussian.options import Options
 from wsvd_cli.models.gaussian.solver.alternating import Point, Solver
-from wsvd_cli.models.gaussian.solver.expectation import Genes
+from wsvd_cli.models.gaussian.solver.expectation import expect
+from wsvd_cli.models.gaussian.solver.genes import Genes
 from wsvd_cli.models.gaussian.solver.priors import Learned
 from wsvd_cli.models.gaussian.solver.start import Null, first_guess, fit_null
 from wsvd_cli.models.result import MIN_AUTO_RANK
 
+_ENOUGH_VALUES = 200  # for a gene's own σ² to need no help from the others
 _SPARE_FACTORS = 6
 _NEARLY_ALL = 0.8  # starting with so many of the factors saves less than a second start would cost
 _FIRST_WHEN_SCATTERED = 20
 _RANK_TOLERANCE = 0.02  # the solver goes on at any tolerance while a factor's fate is open
 
 
-def fit_variational(problem: Problem, null: Null, rank: int, options: Options) -> tuple[Point, Trace]:
-    """The fit of `rank` factors, or with `auto` of at most so many."""
+def fit_variational(problem: Problem, null: Null, rank: int, options: Options) -> tuple[Solver, Point, Trace]:
+    """The fit of `rank` factors, or with `auto` of at most so many; and a solver that can go on from it."""
     start = _chosen_under_unequal_noise(problem, null, rank, options) if options.rank is None else None
+    solver = Solver(problem, null.noise, options)
     with stage("fit"):
         if start is not None:
-            prior = Learned(np.ones(start.loadings.shape[1]), np.ones(problem.shape[1]), None)
-            return Solver(problem, null.noise, options, prune=True).run(start, prior)
+            prior = Learned(np.ones(start.rank), np.ones(problem.shape[1]), None)
+            return solver, *replace(solver, prune=True).run(start, prior)
         point, trace = _climb(problem, null, rank, options)
-    _report_support(point)
-    return point, trace
+        _report_support(point)
+        if null.noise.per_gene and problem.count.min() < _ENOUGH_VALUES:
+            return _with_moderated_noise(solver, point)
+    return solver, point, trace
+
+
+def _with_moderated_noise(solver: Solver, point: Point) -> tuple[Solver, Point, Trace]:
+    """Few values leave a gene's own σ² unsure, so learn its prior from all the genes, and go on."""
+    problem, genes, found = solver.problem, point.genes, point.found
+    assert isinstance(point.prior, Learned)
+    # The share of E r² that is not the posteriors' variance is the share of the degrees of freedom left.
+    left = expect(problem, genes.with_loadings(genes.loadings), uncertain=False).residual2 / found.residual2
+    freedom = np.maximum(genes.sigma2**2 * found.weight2 * np.minimum(left, 1), 0.01)
+    solver = replace(solver, noise=solver.noise.moderated(genes.sigma2, problem.count, freedom))
+    prior = replace(point.prior, scale_guess=solver.noise.variance / solver.noise.variance.mean())
+    return solver, *solver.run(genes, prior)
 
 
 def choose_rank(problem: Problem, null: Null, most: int, options: Options) -> Genes:
@@ -56,7 +73,7 @@ def _chosen_under_unequal_noise(problem: Problem, null: Null, most: int, options
     if not null.noise.differs(point.genes.sigma2, point.found, problem.count):
         return None
     _report_support(point)
-    return Genes(point.genes.mean, np.full(problem.shape[1], point.sigma2))
+    return replace(point.genes, sigma2=np.full(problem.shape[1], point.sigma2), covariance=None)
 
 
 def _climb(problem: Problem, null: Null, rank: int, options: Options) -> tuple[Point, Trace]:
