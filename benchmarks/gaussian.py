@@ -196,11 +196,8 @@ def real(options: argparse.Namespace) -> None:
 
     effects(table("standard_errors/cdbn_beta.csv.gz"), table("standard_errors/cdbn_se.csv.gz"))
     metabolites = table("missing/metaboliteData.csv").T
-    peptides = table("missing/leduc_cells_by_peptides.csv")
-    held_out = np.where(np.random.default_rng(0).random(peptides.shape) < 0.1, np.nan, peptides)
     header("Table", "Method", "Rank", "RMSE", "90% intervals cover")
     gap_filling("metabolites", metabolites, table("missing/metaboliteDataComplete.csv").T)
-    gap_filling("proteomics", held_out, peptides)
 
 
 def effects(values: np.ndarray, errors: np.ndarray) -> None:

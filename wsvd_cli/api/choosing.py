@@ -128,7 +128,7 @@ def _first_fit(job: Job, settings: Impute) -> Choice:
         settings = amended(settings, {"zeros_missing": True})  # these are no counts to normalise
     if model := MODELS.get(settings.model):
         return Choice(matrix, model, _with_defaults(settings, model), is_first=True)
-    has_gaps = found.missing or settings.zeros_missing or settings.se is not None or settings.se_layer
+    has_gaps = bool(found.missing or settings.zeros_missing or settings.se is not None or settings.se_layer)
     has_gaps = has_gaps or (not settings.allow_fractional and _zeros_are_gaps(matrix))
     if not has_gaps and (found.is_counts or settings.allow_fractional):
         log.info("The values are counts, so denoising them with the count model.")

@@ -76,6 +76,17 @@ def test_empty_rows_and_columns_are_left_out_and_reported(runner, caplog, layout
     assert_allclose(fitted(fit)[900:, :20], fitted(model(runner, x, rank=2, **options)), atol=1e-4)
 
 
+@LAYOUTS
+@pytest.mark.parametrize("model", [weighted, ppca])
+def test_a_cell_with_only_a_constant_gene_is_left_out(runner, caplog, layout, model):
+    _, x, _ = planted(40, 12, [1, 0.5], missing=0.1)
+    x[5], x[:, 7] = np.nan, 0
+    fit = model(runner, layout(x), rank=2)
+    assert list(np.flatnonzero(~fit.cells_used)) == [5]
+    assert "Left out 1 cell with only constant genes observed" in caplog.text
+    assert_allclose(impute(runner, layout(x), fit, sd=True)["value"][5], fit.gene_intercept, atol=1e-6)
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", range(40))
 def test_awkward_small_matrices_give_finite_fits(runner, seed):

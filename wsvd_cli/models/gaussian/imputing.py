@@ -75,7 +75,7 @@ def _covariances(fit: Fit[State], preprocessing: Preprocessing) -> Callable[[sli
 
     def afresh(span: slice, read: Read) -> Array:
         block = block_maker(used, _with_sizes(preprocessing, state, span), genes)(*read)
-        return each_cell(block, gene_moments)[1]
+        return each_cell(block, gene_moments)[1][fit.cells_used[span][block.used]]
 
     return afresh
 

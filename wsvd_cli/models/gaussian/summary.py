@@ -47,6 +47,7 @@ def as_fit(data: Data, problem: Problem, null: Null, solution: Solution, center:
     """Rotate to principal axes, and give a row to all the cells and genes of the input."""
     genes, preprocessing, cells = solution.genes, problem.preprocessing, problem.cells_used
     factors, n_cells = solution.cell_params[:, : genes.rank].astype(float), problem.shape[0]
+    informed = _informed(problem, null.variance > 0)
     explained, batches = _explained(problem, null, solution, center), None
     if problem.inputs.batch is not None and data.design.batch:
         batches = _batches(genes, factors, problem.inputs.batch[cells], data.design.batch.levels)
@@ -56,9 +57,11 @@ def as_fit(data: Data, problem: Problem, null: Null, solution: Solution, center:
     moment = factors.T @ factors / (n_cells - center)
     to_embedding, axes, variance = principal_axes(moment, genes.loadings)
     mu = genes.mu + (0 if preprocessing.shift is None else preprocessing.shift)
-    for reason, count in problem.left_out.items():
+    left_out = problem.left_out | {"cells with only constant genes observed": int((cells & ~informed).sum())}
+    left_out = {reason: count for reason, count in left_out.items() if count}
+    for reason, count in left_out.items():
         if reason.endswith("observed"):
-            log.warning("Left out %s %s.", f"{count:,}", reason)
+            log.warning("Left out %s %s.", f"{count:,}", reason.replace("s", "", count == 1))
     state = State(
         W=genes.loadings.astype(preprocessing.dtype),
         mu=mu,
@@ -87,11 +90,12 @@ def as_fit(data: Data, problem: Problem, null: Null, solution: Solution, center:
     if solution.missingness.runs is not None:
         state = replace(state, run=_cell_runs(problem, solution.missingness.runs))
     embedding = scatter_rows((factors @ to_embedding).astype(np.float32), cells)
+    embedding[~informed] = 0
     axes = scatter_rows(axes.astype(preprocessing.dtype), used)
     return Fit(
         factors=embedding,
         embedding=embedding,
-        cells_used=cells,
+        cells_used=informed,
         cell_intercept=scatter_rows(solution.cell_params[:, genes.rank], cells)
         if genes.cell_intercept
         else None,
@@ -104,12 +108,26 @@ def as_fit(data: Data, problem: Problem, null: Null, solution: Solution, center:
         gene_sigma2=scatter_rows(genes.sigma2, used) if solution.noise.per_gene else None,
         trace=solution.trace,
         of_counts=preprocessing.depth is not None,
-        left_out=problem.left_out,
-        n_cells=n_cells,
+        left_out=left_out,
+        n_cells=int(informed.sum()),
         n_genes=len(mu),
         design=data.design,
         state=_with_cell_covariance(state, solution.missingness.completed or problem, genes),
     )
+
+
+def _informed(problem: Problem, varies: Array) -> Array:
+    """Which cells have a value for some gene that varies. The others' values say nothing about them."""
+    if varies.all() or not problem.has_own:
+        return problem.cells_used
+    return np.concatenate(problem.runner.sweep(problem.blocks, _informed_block, varies)[1]["informed"])
+
+
+def _informed_block(block: Block, _: None, varies: Array) -> tuple[None, Sums]:
+    table = varies[:, None].astype(float)
+    count = block.presence().over_genes(table, table.sum(keepdims=True))[:, 0]
+    informed = (count if block.group is None else count[block.group]) > 0
+    return None, {"informed": [scatter_rows(informed, block.used)]}
 
 
 def _batches(genes: Genes, factors: Array, batch: Array, levels: Array) -> StoredBatches:

@@ -72,6 +72,11 @@ class Block:
         (once, twice), squares = weigh_stored(x, self.variance, sigma2)
         return Weighed(self, with_data(x, once), own, squares[0], (with_data(x, twice), squares[1]))
 
+    def presence(self) -> Weighed:
+        """The block under weights of 1 for observed and 0 for missing."""
+        ones = np.ones(self.values.shape[1], self.values.dtype)
+        return Weighed(self, self.values, self.own_weights(ones, np.sign), ones)
+
     def group_sizes(self, levels: int) -> Array:
         """The number of rows in each group, given the number of rows of the background."""
         if self.group is None:

@@ -26,7 +26,8 @@ class Entries:
         if isinstance(self._rows, np.ndarray):
             return cells @ genes.T
         lengths, columns = np.diff(self._rows.indptr), self._rows.indices
-        return sum(np.repeat(u, lengths) * v[columns] for u, v in zip(cells.T, genes.T, strict=True))
+        terms = (np.repeat(u, lengths) * v[columns] for u, v in zip(cells.T, genes.T, strict=True))
+        return sum(terms, np.zeros(len(columns), cells.dtype))
 
     def offsets(self, table: Array) -> Array:
         """From a table of batches × genes."""

@@ -10,7 +10,7 @@ import numpy as np
 from wsvd_cli.engine.source import Array, MemorySource, Rows, RowSource
 from wsvd_cli.engine.sweep import Blocks, Runner, Sums
 from wsvd_cli.errors import DataError, UsageError
-from wsvd_cli.models.gaussian.data.block import Background, Block, Weighed
+from wsvd_cli.models.gaussian.data.block import Background, Block
 from wsvd_cli.models.gaussian.data.observed import ObservedStats, measure_observed
 from wsvd_cli.models.gaussian.data.preprocessing import Preprocessing
 from wsvd_cli.models.gaussian.data.transform import choose_transform
@@ -127,7 +127,6 @@ def build_problem(runner: Runner, data: Data, options: Options, *, weighted_mode
         preprocessing = replace(preprocessing, dtype=np.float32)
     problem = load(runner, inputs, preprocessing)
     left_out["cells with nothing observed"] = int((~problem.cells_used).sum())
-    left_out = {reason: count for reason, count in left_out.items() if count}
     return replace(problem, left_out=left_out, error_variance=float(typical))
 
 
@@ -172,11 +171,9 @@ def _single_precision_will_do(
 
 
 def _count_block(block: Block, _: None, levels: int) -> tuple[None, Sums]:
-    ones = np.ones(block.values.shape[1], block.values.dtype)
-    present = Weighed(block, block.values, block.own_weights(ones, np.sign), ones)
-    sizes = block.group_sizes(levels)[:, None].astype(ones.dtype)
+    sizes = block.group_sizes(levels)[:, None].astype(block.values.dtype)
     return None, {
         "used": [block.used],
         "sparse": 0 if isinstance(block.values, np.ndarray) else len(sizes),
-        **present.over_cells(sizes, "count"),
+        **block.presence().over_cells(sizes, "count"),
     }

@@ -30,7 +30,7 @@ def calibrated(runs: Runs, solver: Solver, point: Point) -> Runs:
     order = np.where(present, rng.random(present.shape), np.inf).argsort(axis=1).argsort(axis=1)
     folds = (order + rng.integers(_FOLDS, size=(len(order), 1))) % _FOLDS
     folds[~present | (present.sum(axis=1, keepdims=True) < 2)] = -1
-    if (n_pairs := np.count_nonzero(folds >= 0)) < _TOO_FEW:
+    if (n_pairs := int((folds >= 0).sum())) < _TOO_FEW:
         return runs
     errors: list[Array] = []
     for fold in range(min(_FOLDS, -(-_ENOUGH * _FOLDS // n_pairs))):

@@ -109,8 +109,8 @@ class Estimate:
     def _by_gene(
         self, genes: Array, score: Array, weight: Array, by_level: Array | int, by_slope: Array
     ) -> list[Array]:
-        terms = (score * by_level, score * by_slope)
-        terms += (weight * by_level**2, weight * by_level * by_slope, weight * by_slope**2)
+        terms = [score * by_level, score * by_slope]
+        terms += [weight * by_level**2, weight * by_level * by_slope, weight * by_slope**2]
         return [np.bincount(genes, term, len(self.levels)) for term in terms]
 
     def stepped(self, sums: Sums) -> Estimate:

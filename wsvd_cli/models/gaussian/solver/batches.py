@@ -29,7 +29,7 @@ class Residuals:
     def of(cls, problem: Problem, means: State, gene_rows: Array, sigma2: Array) -> Self:
         """One sweep. `gene_rows` is ṽ, on the axes of the cells' `means`."""
         dtype, factor = problem.preprocessing.dtype, problem.preprocessing.gene_factor(sigma2)
-        shared = (gene_rows, sigma2.astype(dtype), max(problem.inputs.n_batches, 1))
+        shared: tuple[Array, Array, int] = (gene_rows, sigma2.astype(dtype), max(problem.inputs.n_batches, 1))
         _, sums = problem.runner.sweep(problem.blocks, _residual_sums, shared, means)
         return cls(factor * sums["total"], factor * sums["weight"], factor**2 * sums["weight2"])
 

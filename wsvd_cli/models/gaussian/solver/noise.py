@@ -55,7 +55,7 @@ class Noise:
             least = LEAST_SHARE * self.variance
         else:
             step = (slope.sum() + extra / sigma2[0] ** 2) / information.sum()
-            least = LEAST_SHARE * self.variance.mean()
+            least = np.full_like(sigma2, LEAST_SHARE * self.variance.mean())
         return np.maximum(sigma2 + length * step, np.maximum(sigma2 / 10, least))
 
     def objective(self, sigma2: Array) -> float:
@@ -71,8 +71,8 @@ class Noise:
         own = (sigma2 * (freedom + self.strength) - self.strength * self.share * self.variance) / freedom
         _, _, centre, between = _log_moments(np.maximum(own, sigma2 / 10) / variance, freedom)
         strength = min(1 + 2 / between, _STRONGEST)
-        share = min(np.exp(centre + _log_bias(strength)), 1)
-        return replace(self, variance=variance, share=float(share), strength=strength)
+        share = min(float(np.exp(centre + _log_bias(strength))), 1)
+        return replace(self, variance=variance, share=share, strength=strength)
 
 
 def predictive_sigma2(sigma2: Array, count: Array, strength: float) -> Array:

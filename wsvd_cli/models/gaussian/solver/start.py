@@ -170,7 +170,7 @@ def _look_beneath(guess: Guess, covariance: Covariance) -> Guess:
 def _residuals(problem: Problem, genes: Genes) -> Problem:
     """The values less what `genes` fits. Residuals of sparse values are dense, so those are not kept."""
     preprocessing = problem.preprocessing
-    gene_rows = genes.mean.astype(preprocessing.dtype)
+    gene_rows: Array = genes.mean.astype(preprocessing.dtype)
     prepare = partial(_residual_block, preprocessing, genes.moments(preprocessing, 1.0), gene_rows)
     return replace(problem, blocks=problem.inputs.load(problem.runner, prepare, keep=problem.dense))
 
