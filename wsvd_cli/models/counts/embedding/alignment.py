@@ -31,7 +31,7 @@ from wsvd_cli.models.counts.embedding.geometry import (
 _EXPONENTS = (0.5, 0.5, 0.25, 0.25, 0, 0, -0.125, -0.125)  # of the covariance within batches, by round
 _BANDWIDTH = 0.2  # of a state, as a share of its cells' mean squared distance from its centre
 _FEW_CELLS = 3.0  # so many earn a batch half of its shift in a state
-_SCARCE = 0.1  # as does this share of the abundance that the state has in the batch where it is commonest
+_SCARCE = 0.05  # as does this share of the abundance that the state has in the batch where it is commonest
 _COMPOSITION = 0.03  # the variance of a difference in mix, as a share of the variance among the cells
 _REASSIGNMENTS = 3
 
