@@ -8,6 +8,7 @@ from wsvd_cli.engine.source import Array
 from wsvd_cli.models.axes import PerCell, PerGene
 from wsvd_cli.models.counts.design import Coding
 from wsvd_cli.models.counts.embedding.embedder import Embedder
+from wsvd_cli.models.counts.embedding.markers import Markers
 from wsvd_cli.models.counts.likelihood.dispersion import fisher_weight
 from wsvd_cli.models.counts.likelihood.parameters import Genes
 from wsvd_cli.models.counts.solver.prior import Prior, Ridge, Variational
@@ -26,6 +27,7 @@ class State:
     supported_rank: int
     to_embedding: Array  # U times this lies on the principal axes of U V'
     embedder: Embedder | None = None  # without it, those axes are the embedding
+    markers: Markers | None = None  # sets small states apart, in either embedding
     batch_mix: Array | None = None  # and each batch's row of this is first added to U, which is centred in it
     corrected_factors: PerCell | None = None  # what U would be with no batch effect and no batch offsets
     mean: PerGene  # the count in an average cell; 0 for a feature that does not count towards depth

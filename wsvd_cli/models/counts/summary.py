@@ -11,6 +11,7 @@ from wsvd_cli.engine.sweep import Sums
 from wsvd_cli.models.axes import scatter_rows
 from wsvd_cli.models.counts.design import Coding
 from wsvd_cli.models.counts.embedding.embedder import batch_mix, learn
+from wsvd_cli.models.counts.embedding.markers import set_apart
 from wsvd_cli.models.counts.likelihood.block import Block
 from wsvd_cli.models.counts.likelihood.parameters import (
     FACTORS,
@@ -93,9 +94,11 @@ def summarise(
         state=_with_prior(state, final.prior, chosen.genes),
     )
     weight = point.sums.fisher_weight / problem.n_cells
-    if isinstance(final.prior, Ridge) or not state.supported_rank:
+    if isinstance(final.prior, Ridge):
         return _with_batch_mix(problem, fit, weight) if len(batch_offsets) and state.supported_rank else fit
-    return _with_embedding(problem, fit, weight, MAX_AUTO_RANK if solver.drop_factors else fit.rank)
+    if state.supported_rank:
+        fit = _with_embedding(problem, fit, weight, MAX_AUTO_RANK if solver.drop_factors else fit.rank)
+    return _with_markers(problem, fit)
 
 
 def _with_embedding(problem: Problem, fit: Fit[State], weight: Array, width: int) -> Fit[State]:
@@ -106,6 +109,14 @@ def _with_embedding(problem: Problem, fit: Fit[State], weight: Array, width: int
     corrected = None if found.corrected_factors is None else scatter_rows(found.corrected_factors, cells)
     state = replace(fit.state, embedder=found.embedder, corrected_factors=corrected)
     return _embedded(fit, found.embedding, found.axes, found.variance, state)
+
+
+def _with_markers(problem: Problem, fit: Fit[State]) -> Fit[State]:
+    """The fit with any small states set apart that only their own marker genes show."""
+    genes = fit.genes_used
+    if found := set_apart(problem, fit.embedding[fit.cells_used], fit.axes[genes], fit.variance, genes):
+        return _embedded(fit, *found[1:], replace(fit.state, markers=found[0]))
+    return fit
 
 
 def _with_batch_mix(problem: Problem, fit: Fit[State], weight: Array) -> Fit[State]:

@@ -94,6 +94,13 @@ def project(
 
 
 def _embed(problem: Problem, state: State, genes: Genes, gene_map: Array, cell_params: Array) -> Array:
+    embedding = _before_markers(problem, state, genes, gene_map, cell_params)
+    return state.markers.embed(problem, embedding, gene_map) if state.markers else embedding
+
+
+def _before_markers(
+    problem: Problem, state: State, genes: Genes, gene_map: Array, cell_params: Array
+) -> Array:
     if (embedder := state.embedder) is None:
         mix = np.zeros((problem.inputs.n_batches, len(state.to_embedding)))
         if state.batch_mix is not None:  # a new batch's factors are not centred
