@@ -124,7 +124,7 @@ def bad_inputs(options: argparse.Namespace) -> Iterator[tuple[str, str, AnnData]
     counts = lymphocytes.X.toarray()
     counts[:3] += 30 * rng.poisson(counts.mean(axis=0)[rng.permutation(len(symbols))], (3, len(symbols)))
     debris = with_counts(lymphocytes, counts)
-    yield "lymphocytes and 3 cells of debris", "few_cells", fitted(debris)
+    yield "lymphocytes and 3 cells of debris, --penalty 1", "few_cells", fitted(debris, penalty=1)
 
     pancreas = projected(read(options, "baron_human_donors"), fitted(blood))
     yield "baron_human_donors onto pbmc3k", "own_fit", pancreas

@@ -108,11 +108,11 @@ def test_a_technical_gradient_fails(checked, name, genes):
     assert checked(data)[name].verdict == "fail"
 
 
-def test_types_that_differ_in_depth_pass(checked):
+def test_types_that_differ_sevenfold_in_depth_do_not_fail(checked):
     data = counts(types=6)
     small = (data.obs["label"] == "type1").to_numpy()
     data.X[small] = np.random.default_rng(0).binomial(data.X[small].astype(int), 0.15)
-    assert checked(data)["depth"].verdict == "pass"
+    assert checked(data)["depth"].verdict in ("pass", "warn")
 
 
 def test_a_handful_of_cells_fails_and_is_named(checked):

@@ -58,7 +58,7 @@ class Sample:
         found = {DEPTH: np.log10(total)}
         for name, pattern in _FAMILIES.items():
             members = np.array([bool(pattern.search(symbol)) for symbol in symbols], np.float32)
-            found[name] = np.sqrt(rows @ members / total)  # the root tames a long tail
+            found[name] = rows @ members / total
         return found
 
 

@@ -10,9 +10,9 @@ from wsvd_cli.report.neighbours import cell_states
 
 _HANDFUL = 5
 
-DEPTH = Scale("Depth", warn=0.15, fail=0.25)
-MITOCHONDRIAL = Scale("Mitochondrial share", warn=0.15, fail=0.25)
-RIBOSOMAL = Scale("Ribosomal share", warn=0.2, fail=0.3)  # healthy cells of one kind differ in it too
+DEPTH = Scale("Depth", warn=0.04, fail=0.08)
+MITOCHONDRIAL = Scale("Mitochondrial share", warn=0.04, fail=0.08)
+RIBOSOMAL = Scale("Ribosomal share", warn=0.1, fail=0.16)  # healthy cells of one kind differ in it too
 FEW_CELLS = Scale("A handful of cells", warn=0.05, fail=0.1)
 
 
@@ -48,16 +48,18 @@ def _follows(evidence: Evidence, scale: Scale, name: str, advice: str) -> Check:
 
 
 def share_within_states(points: Array, measure: Array) -> float:
-    """The share of all the variance that a regression on `measure` explains within cell states.
+    """The share of all the variance that a regression on the ranks of `measure` explains within cell states.
 
     Kinds of cell differ in depth and in these shares, which is no fault. The states are found without the
     direction that follows `measure`, or they would be cut along it.
     """
     points = points - points.mean(axis=0, dtype=np.float64)
-    direction = measure @ points
+    _, level, ties = np.unique(measure, return_inverse=True, return_counts=True)
+    ranks = (ties.cumsum() - ties / 2)[level]
+    direction = ranks @ points
     direction /= np.linalg.norm(direction) or 1
     state = cell_states(points - np.outer(points @ direction, direction))
-    within = measure - (np.bincount(state, measure) / np.bincount(state))[state]
+    within = ranks - (np.bincount(state, ranks) / np.bincount(state))[state]
     return float(np.square(within @ points).sum() / max(within @ within * np.square(points).sum(), 1e-30))
 
 
