@@ -1,6 +1,7 @@
 import json
 import shutil
 import signal
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,7 +20,7 @@ from wsvd_cli.models import counts
         ("poisson-fit counts.h5ad -o out.h5ad --config absent.toml", 2, "absent.toml"),
         ("poisson-fit counts.h5ad -o out.h5ad --log counts.h5ad", 2, ".json"),
         ("poisson-fit counts.h5ad -o out.h5ad --scratch absent", 2, "--scratch"),
-        ("poisson-fit counts.h5ad tenx -o out.h5ad", 2, "tenx"),
+        ("impute counts.h5ad tenx -o out.h5ad", 2, "tenx"),
         ("poisson-fit -o out.h5ad", 2, "INPUT"),
         ("poisson-fit counts.h5ad -o out.csv", 2, ".h5ad at the end"),
         ("report counts.h5ad -o counts.h5ad", 2, ".html"),
@@ -74,7 +75,7 @@ def test_an_unforeseen_error_is_one_line_and_is_logged(error, code, message, wsv
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(counts, "fit", fail)
+    monkeypatch.setattr(counts, "MODEL", replace(counts.MODEL, fit=fail))
     assert message in wsvd("poisson-fit counts.h5ad -o out.h5ad --log run.json", code).err.splitlines()[-1]
     record = json.loads(Path("run.json").read_text())
     assert record["status"] == "failed"
