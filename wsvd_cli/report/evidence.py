@@ -59,7 +59,11 @@ class Evidence:
     @cached_property
     def measures(self) -> dict[str, Array]:
         """The technical measures of the sample's cells."""
-        return self.sample.technical(self.stored.dataset, self.result.of_counts) if self.sample else {}
+        if self.sample is None:
+            return {}
+        if not self.result.of_counts:
+            return self.sample.observed()
+        return self.sample.depth_and_shares(self._symbols, self.stored.dataset.expression_genes())
 
     @cached_property
     def technical(self) -> dict[str, Array]:
@@ -74,7 +78,8 @@ class Evidence:
 
     def top_genes(self, weights: Array) -> list[str]:
         """The genes with the highest positive weights."""
-        return [str(self._symbols[gene]) for gene in np.argsort(-weights)[:_TOP_GENES] if weights[gene] > 0]
+        rising = np.flatnonzero(weights > 0)
+        return [str(name) for name in self._symbols[rising[np.argsort(-weights[rising])[:_TOP_GENES]]]]
 
     def markers(self, chosen: Array) -> str:
         """A few genes that are high in some of the `points`. Genes with few counts say less."""

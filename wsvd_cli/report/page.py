@@ -1,6 +1,7 @@
 """One self-contained page that answers: did the fit work, and what did it find?"""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import jinja2
 import numpy as np
 
 from wsvd_cli.api.storage.reading import find_fit
+from wsvd_cli.engine.resources import thread_limit
 from wsvd_cli.engine.runners import open_runner
 from wsvd_cli.events import stage
 from wsvd_cli.io.dataset import Dataset
@@ -30,13 +32,21 @@ def write_report(
     memory: int | None = None,
 ) -> None:
     """Check and describe the fit under `key`, with a map of the cells for each obs column in `colours`."""
-    with open_runner(threads, memory) as runner:
+    threads = threads or thread_limit()
+    with open_runner(max(threads - 1, 1), memory) as runner, ThreadPoolExecutor(1) as aside:
         with stage("checking"):
             evidence = Evidence.of(find_fit(dataset, key), colours)
+            pictures = aside.submit(maps, evidence)
+            if threads == 1:
+                pictures.result()
             checks = run_checks(runner, evidence)
         announce(checks)
         with stage("drawing"):
-            content = _content(evidence) | {"checks": checks, "verdict": overall(checks)}
+            content = _content(evidence) | {
+                "maps": pictures.result(),
+                "checks": checks,
+                "verdict": overall(checks),
+            }
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("wsvd_cli.report"),
         autoescape=True,
@@ -60,7 +70,6 @@ def _content(evidence: Evidence) -> dict[str, Any]:
         "own": own,
         "explains": explains,
         "params": {name: ", ".join(map(str, np.ravel(value))) for name, value in stored.params.items()},
-        "maps": maps(evidence),
         "drawn": len(evidence.drawn),
         "correlations": evidence.technical | evidence.annotated,
         "top_genes": [(evidence.top_genes(axis), evidence.top_genes(-axis)) for axis in fit.axes.T],

@@ -12,7 +12,6 @@ from wsvd_cli.api.storage.origin import Origin
 from wsvd_cli.api.storage.reading import Stored
 from wsvd_cli.engine.source import Array, Rows, RowSource, csr_parts
 from wsvd_cli.errors import DataError
-from wsvd_cli.io.dataset import Dataset
 from wsvd_cli.models.result import Result
 
 MOST_READ = 5000
@@ -46,20 +45,24 @@ class Sample:
         order = np.random.default_rng(0).permutation(np.flatnonzero(used[cells]))
         return cls(cells[order], rows[order])
 
-    def technical(self, dataset: Dataset, are_counts: bool) -> dict[str, Array]:
-        """What is known of each cell that is more often technical than biological."""
-        offsets, columns, values = csr_parts(self.rows)
-        rows = sparse.csr_array((np.where(np.isfinite(values), values, 0), columns, offsets), self.rows.shape)
-        if not are_counts:
-            return {OBSERVED: (rows != 0).sum(axis=1)}
-        counted = dataset.expression_genes()
+    def observed(self) -> dict[str, Array]:
+        """What stands for depth where the values are not counts."""
+        return {OBSERVED: (self._present() != 0).sum(axis=1)}
+
+    def depth_and_shares(self, symbols: Array, counted: Array | None) -> dict[str, Array]:
+        """Each cell's total over the `counted` genes, and the share of it in each family of genes."""
+        rows = self._present()
         total = rows.sum(axis=1) if counted is None else rows @ counted.astype(np.float32)
-        total, symbols = np.where(total > 0, total, np.nan), dataset.gene_symbols()
+        total = np.where(total > 0, total, np.nan)
         found = {DEPTH: np.log10(total)}
         for name, pattern in _FAMILIES.items():
             members = np.array([bool(pattern.search(symbol)) for symbol in symbols], np.float32)
             found[name] = rows @ members / total
         return found
+
+    def _present(self) -> sparse.csr_array:
+        offsets, columns, values = csr_parts(self.rows)
+        return sparse.csr_array((np.where(np.isfinite(values), values, 0), columns, offsets), self.rows.shape)
 
 
 def read_sample(stored: Stored, result: Result) -> Sample | None:
