@@ -119,7 +119,7 @@ def learn(
         between, corrected = np.cov(shift[sample].T), uncentred - shift @ to_factors
 
     points, information = cells.rows(sample)
-    shares = k_means(points @ power(np.cov(points.T), -0.25), count_states(len(points)), steps=6)
+    shares = k_means(points @ power(np.cov(points.T), -0.2), count_states(len(points)), steps=6)
     noise = slopes.T @ factor_noise @ slopes + within(own, shares) * np.median(information)
     noise_root = power(noise, 0.5)
     states = States.fit(runner, points @ np.linalg.inv(noise_root), information, shares)

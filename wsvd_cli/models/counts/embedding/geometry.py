@@ -85,7 +85,7 @@ def closeness(points: Array, centres: Array) -> Array:
 
 def count_states(n_cells: int) -> int:
     """Enough for a continuum to be covered, and few enough for each to have a covariance."""
-    return min(max(round(2 * n_cells**0.5 / 3), 2), 60)
+    return min(max(round(n_cells**0.5), 2), 64)
 
 
 def k_means(points: Array, count: int, steps: int, draw: int = 0) -> Array:

@@ -1,7 +1,7 @@
 """A cell's profile, log(1 + r/π) for each gene, and its coordinates on the profiles' principal axes.
 
 r is the entry's posterior rate, so a marker that shares its pattern with no other gene still counts. The
-pseudo-count π is a third of the gene's Poisson standard deviation, at the cell's depth. It also holds the
+pseudo-count π is a quarter of the gene's Poisson standard deviation, at the cell's depth. It also holds the
 covariates' effects, and the part of the batch's offsets that no change of the factors could imitate.
 """
 
@@ -18,8 +18,8 @@ from wsvd_cli.models.counts.likelihood.block import Block
 from wsvd_cli.models.counts.likelihood.parameters import POISSON, Genes
 from wsvd_cli.models.eigen import Spectrum, width_for
 
-_PSEUDO_COUNT = 1 / 3
-_EXTRA_AXES = 10  # beyond the factors: for genes' own deviations, and for the bend of the logarithm
+_PSEUDO_COUNT = 0.25
+_EXTRA_AXES = 15  # beyond the factors: for genes' own deviations, and for the bend of the logarithm
 _PASSES = 3
 
 
