@@ -58,9 +58,9 @@ def test_it_exports_the_same_tables(name, key, tmp_path):
 @pytest.mark.parametrize(
     ("name", "key", "title"),
     [
-        ("counts", None, "Count model"),
-        ("effects", None, "Weighted SVD"),
-        ("effects", "linear", "Probabilistic PCA"),
+        ("counts", None, "the count model"),
+        ("effects", None, "weighted SVD"),
+        ("effects", "linear", "probabilistic PCA"),
     ],
 )
 def test_it_is_reported(name, key, title, tmp_path):
