@@ -8,10 +8,13 @@ from anndata import AnnData
 GENES, COMPONENTS = 2000, 30
 
 
-def logged(adata: AnnData) -> AnnData:
+def logged(adata: AnnData, depth: float | None = None) -> AnnData:
     import scanpy as sc
 
-    return sc.pp.log1p(sc.pp.normalize_total(adata, copy=True), copy=True)
+    adata = adata.copy()
+    sc.pp.normalize_total(adata, target_sum=depth)
+    sc.pp.log1p(adata)
+    return adata
 
 
 def variable(adata: AnnData, batch: str | None = None) -> AnnData:
@@ -19,7 +22,7 @@ def variable(adata: AnnData, batch: str | None = None) -> AnnData:
     import scanpy as sc
 
     adata = logged(adata)
-    sc.pp.highly_variable_genes(adata, n_top_genes=GENES, subset=True, batch_key=batch)
+    sc.pp.highly_variable_genes(adata, n_top_genes=GENES, subset=True, batch=batch and f"obs.{batch}")
     return adata
 
 
@@ -45,7 +48,7 @@ def tuned(adata: AnnData) -> Iterator[tuple[str, np.ndarray]]:
     sc.experimental.pp.highly_variable_genes(residuals, n_top_genes=GENES, subset=True)
     sc.experimental.pp.normalize_pearson_residuals(residuals)
     prepared = {
-        "scaled logs": sc.pp.scale(logs.X, max_value=10, copy=True),
+        "scaled logs": sc.pp.scale(logs.X.toarray(), max_value=10),
         "logs": logs.X,
         "logs of 8,000 genes": logged(adata).X[:, np.argsort(-adata.X.getnnz(axis=0), stable=True)[:8000]],
         "Pearson residuals": np.nan_to_num(residuals.X),  # of cells with no counts in these genes

@@ -220,8 +220,7 @@ def ingested(query: AnnData, reference: AnnData, recipe: AnnData) -> np.ndarray:
     import scanpy as sc
 
     depth = np.median(reference[:, query.var_names].X.sum(axis=1).A1)
-    logged = sc.pp.normalize_total(query, target_sum=depth, copy=True)
-    values = sc.pp.log1p(logged, copy=True).to_df().reindex(columns=recipe.var_names)
+    values = peers.logged(query, depth).to_df().reindex(columns=recipe.var_names)
     scaled = AnnData(((values - recipe.var["mean"]) / recipe.var["std"]).fillna(0).clip(-10, 10))
     sc.tl.ingest(scaled, recipe, embedding_method="pca")
     return scaled.obsm["X_pca"]
