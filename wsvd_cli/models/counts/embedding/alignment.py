@@ -32,7 +32,7 @@ _EXPONENTS = (0.5, 0.5, 0.25, 0.25, 0, 0, -0.125, -0.125)  # of the covariance w
 _BANDWIDTH = 0.2  # of a state, as a share of its cells' mean squared distance from its centre
 _FEW_CELLS = 3.0  # so many earn a batch half of its shift in a state
 _SCARCE = 0.05  # as does this share of the abundance that the state has in the batch where it is commonest
-_COMPOSITION = 0.03  # the variance of a difference in mix, as a share of the variance among the cells
+_COMPOSITION = 0.0075  # the variance of a difference in mix, as a share of the variance among the cells
 _REASSIGNMENTS = 3
 
 
@@ -66,9 +66,9 @@ class Alignment:
             nearness = _nearness(aligned, shares, groups)
             evidence = presence * (1 - say) / nearness.sum(axis=1)  # a type counts once, whatever its size
             common, by_state = _shifts(seen, say, evidence, common)
-            size = 4 * np.vdot(evidence, np.vecdot(by_state, by_state)) / (evidence.sum() + 1e-9)
             around = _local_covariance(points - common[batch], groups, parts, nearness**2)
-            by_state = _held_back(by_state, _COMPOSITION * around, size) * presence[..., None]
+            noise = _sampling_variance((in_batch.T @ shares**2) / sizes**2, say, around)
+            by_state = _held_back(by_state, around, noise, evidence) * presence[..., None]
             aligned = points - common[batch] - _blended(shares, by_state, parts)
         return cls(sphere, centres, bandwidth + 1e-9, common, by_state)
 
@@ -136,9 +136,15 @@ def _local_covariance(points: Array, groups: Array, parts: list[slice], nearness
     return scatter / sizes.sum(axis=1)[:, None, None]
 
 
-def _held_back(by_state: Array, mix_covariance: Array, size: float) -> Array:
-    """Keep the part of each shift that is large for a difference in mix. `size` is a shift's mean square."""
-    ratio = mix_covariance.astype(np.float64) / (size / by_state.shape[2] + 1e-12)
-    values, vectors = np.linalg.eigh(ratio)
-    kept = (vectors / (1 + values[:, None] ** 2)) @ vectors.mT
-    return np.ascontiguousarray((by_state.swapaxes(0, 1) @ kept.astype(np.float32)).swapaxes(0, 1))
+def _sampling_variance(own: Array, say: Array, around: Array) -> Array:
+    """Batches × states: the squared shift that chance alone gives. `own` is 1 over the number of cells."""
+    own = np.where(own > 0, np.minimum(own, 1), 1)
+    return (own * (1 - 2 * say) + (own * say**2).sum(axis=0)) * np.trace(around, axis1=1, axis2=2)
+
+
+def _held_back(by_state: Array, around: Array, noise: Array, evidence: Array) -> Array:
+    """Keep the part of each shift that is too large for chance, or for a difference in mix."""
+    size = max(np.vdot(evidence, np.vecdot(by_state, by_state) - noise), 0) / (evidence.sum() + 1e-9) + 1e-12
+    values, vectors = np.linalg.eigh(around.astype(np.float64) * (_COMPOSITION * by_state.shape[2] / size))
+    kept = ((vectors / (1 + values[:, None] ** 2)) @ vectors.mT).astype(np.float32)
+    return np.ascontiguousarray((by_state.swapaxes(0, 1) @ kept).swapaxes(0, 1))
