@@ -16,7 +16,7 @@ from typing import Self
 import numpy as np
 
 from wsvd_cli.engine.source import Array
-from wsvd_cli.models.counts.embedding.geometry import (
+from wsvd_cli.models.geometry import (
     Sphere,
     closeness,
     count_states,

@@ -17,7 +17,10 @@ from wsvd_cli.engine.sweep import Runner, Sums
 from wsvd_cli.models.axes import PerGene
 from wsvd_cli.models.counts.embedding import profiles
 from wsvd_cli.models.counts.embedding.alignment import Alignment
-from wsvd_cli.models.counts.embedding.geometry import (
+from wsvd_cli.models.counts.embedding.states import States
+from wsvd_cli.models.counts.likelihood.parameters import FACTORS, Genes
+from wsvd_cli.models.counts.problem import Problem
+from wsvd_cli.models.geometry import (
     Sphere,
     count_states,
     k_means,
@@ -25,9 +28,6 @@ from wsvd_cli.models.counts.embedding.geometry import (
     sample_cells,
     within,
 )
-from wsvd_cli.models.counts.embedding.states import States
-from wsvd_cli.models.counts.likelihood.parameters import FACTORS, Genes
-from wsvd_cli.models.counts.problem import Problem
 
 _SAMPLE = 8192  # cells that the axes and the states are learnt from
 _ALIGNED, _ALIGNED_PER_BATCH = 12_000, 200

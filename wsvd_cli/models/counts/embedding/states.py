@@ -16,7 +16,7 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Runner
-from wsvd_cli.models.counts.embedding.geometry import means, softmax
+from wsvd_cli.models.geometry import means, softmax
 
 _STEPS = 3  # of EM. More would sharpen the states' borders, and gain nothing
 _TEMPERATURE = 2.0  # widens those borders, so that no gap opens where one state gives way to the next
