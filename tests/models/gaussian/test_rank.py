@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.models.gaussian.cases import counts, fitted, planted, ppca, rms, weighted
+from wsvd_cli.models.gaussian.data import problem
 
 MODELS = pytest.mark.parametrize("model", [weighted, ppca])
 
@@ -102,3 +103,15 @@ def test_a_rank_asked_for_is_given_on_principal_axes(runner, model):
     assert_allclose(np.cov(fit.embedding.T), np.diag(fit.variance), atol=1e-4)
     assert (np.diff(fit.variance) < 0).all()
     assert fit.variance_ratio.sum() == pytest.approx(1.25 / 1.5, abs=0.04)
+
+
+@pytest.mark.parametrize("model", [weighted, ppca])
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_start_on_a_sample_reaches_the_same_fit(runner, monkeypatch, model, batched):
+    x = planted(1600, 60, [1, 0.5, 0.2], missing=0.1)[1]
+    options = {"batch": np.arange(1600) % 3} if batched else {}
+    expected = model(runner, x, **options)
+    monkeypatch.setattr(problem, "_SAMPLE_CELLS", 300)
+    fit = model(runner, x, **options)
+    assert fit.rank == expected.rank == 3
+    assert 0 < rms(fit.embedding - expected.embedding) < 0.01 * rms(expected.embedding)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wsvd_cli.engine.source import Array, MemorySource, Rows, RowSource
+from wsvd_cli.engine.source import Array, MemorySource, Rows, RowSource, RowSubset
 from wsvd_cli.engine.sweep import Blocks, Runner, Sums
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.models.gaussian.data.block import Background, Block
@@ -17,6 +17,8 @@ from wsvd_cli.models.gaussian.data.transform import choose_transform
 from wsvd_cli.models.gaussian.options import Options
 from wsvd_cli.models.interface import Data
 
+_SAMPLE_CELLS, _SAMPLE_SHARE = 2**15, 1 / 16  # a sample is the larger of these
+_SAMPLE_VALUES = 100  # that every gene must have in it
 _SINGLE_ABOVE = 500_000  # entries; a smaller fit is quick in double precision
 _SINGLE_RANGE = (1e-4, 1e4)  # of values and errors, whose fourth powers must not overflow
 _SINGLE_TOLERANCE = 1e-3
@@ -87,6 +89,20 @@ class Problem:
         """The same cells and genes as other blocks, which `prepare` makes with a weight for every entry."""
         problem = load(self.runner, self.inputs, replace(self.preprocessing, weighted=True), prepare)
         return replace(problem, error_variance=self.error_variance)
+
+    def sample(self, seed: int) -> Problem | None:
+        """Enough of the cells to choose the rank and settle the loadings; None unless that saves much."""
+        inputs, n_cells = self.inputs, self.shape[0]
+        size = max(_SAMPLE_CELLS, int(_SAMPLE_SHARE * n_cells))
+        if 4 * size > n_cells or self.count.min() * size < _SAMPLE_VALUES * n_cells:
+            return None
+        rows = np.sort(
+            np.random.default_rng(seed).choice(np.flatnonzero(self.cells_used), size, replace=False)
+        )
+        values, *errors = (RowSubset(each, rows, each.stored * size // n_cells) for each in inputs.matrices)
+        batch = None if inputs.batch is None else inputs.batch[rows]
+        some = Inputs(values, errors[0] if errors else None, batch, inputs.n_batches)
+        return replace(load(self.runner, some, self.preprocessing), error_variance=self.error_variance)
 
     def require(self, rank: int, dense_arrays: int = 0) -> None:
         """Declare the memory for a fit, with so many working arrays of a block's cells × genes."""

@@ -23,7 +23,19 @@ _RANK_TOLERANCE = 0.02  # the solver goes on at any tolerance while a factor's f
 
 
 def fit_variational(problem: Problem, null: Null, rank: int, options: Options) -> tuple[Solver, Point, Trace]:
-    """The fit of `rank` factors, or with `auto` of at most so many; and a solver that can go on from it."""
+    """The fit of `rank` factors, or with `auto` of at most so many; and a solver that can go on from it.
+
+    With many cells, the many steps that weak factors need are taken on a sample.
+    """
+    if sample := problem.sample(options.seed):
+        solver, point, _ = _fit(sample, fit_null(sample, options), rank, options)
+        solver = replace(solver, problem=problem)
+        with stage("fit all cells"):
+            return solver, *solver.run(point.genes, point.prior)
+    return _fit(problem, null, rank, options)
+
+
+def _fit(problem: Problem, null: Null, rank: int, options: Options) -> tuple[Solver, Point, Trace]:
     start = _chosen_under_unequal_noise(problem, null, rank, options) if options.rank is None else None
     solver = Solver(problem, null.noise, options)
     with stage("fit"):
@@ -51,6 +63,8 @@ def _with_moderated_noise(solver: Solver, point: Point) -> tuple[Solver, Point, 
 
 def choose_rank(problem: Problem, null: Null, most: int, options: Options) -> Genes:
     """The factors that the data support, as a start for another form."""
+    if sample := problem.sample(options.seed):
+        problem, null = sample, fit_null(sample, options)
     if start := _chosen_under_unequal_noise(problem, null, most, options):
         return start
     with stage("choose the rank"):
