@@ -121,7 +121,14 @@ def test_offsets_runs_and_the_curve_survive_a_file(tmp_path):
         assert_allclose(part.layers[layer], adata[run > 1, ::2].layers[layer], rtol=1e-5)
 
 
-def test_impute_gives_cells_an_intercept_only_on_request():
-    adata = AnnData(LINEAR)
-    assert "wsvd_intercept" not in wsvd_cli.impute(adata, copy=True).obs
-    assert "wsvd_intercept" in wsvd_cli.impute(adata, cell_intercept=True, copy=True).obs
+def test_impute_gives_cells_an_intercept_on_request_or_if_their_loading_differs():
+    loading = 2 ** np.random.default_rng(3).normal(size=(24, 1))
+    in_units = np.where(GAPS, np.nan, np.log2(loading) + LOGS - 21) * np.geomspace(0.01, 100, 150)
+    for x, options, expected in [
+        (LINEAR, {}, False),
+        (LINEAR, {"cell_intercept": True}, True),
+        (LINEAR * loading, {}, True),
+        (LINEAR * loading, {"cell_intercept": False}, False),
+        (in_units, {}, False),
+    ]:
+        assert ("wsvd_intercept" in wsvd_cli.impute(AnnData(x), rank=2, copy=True, **options).obs) == expected

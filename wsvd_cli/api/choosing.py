@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from wsvd_cli.api.job import Job
 from wsvd_cli.api.matrix import Matrix, open_matrix, other_matrices, where_counts_are
@@ -15,7 +16,7 @@ from wsvd_cli.api.storage.slots import Slots, holds
 from wsvd_cli.errors import DataError, UsageError
 from wsvd_cli.events import log, stage
 from wsvd_cli.io.dataset import Dataset
-from wsvd_cli.models.intensities import zeros_mark_gaps
+from wsvd_cli.models.intensities import loading_differs, zeros_mark_gaps
 from wsvd_cli.settings.commands import Impute
 from wsvd_cli.settings.resolve import amended, flag
 
@@ -145,8 +146,25 @@ def _first_fit(job: Job, settings: Impute) -> Choice:
     from wsvd_cli.models.gaussian import FOR_IMPUTATION
 
     log.info("The values are not complete raw counts, so imputing them with weighted SVD.")
-    suited = {} if "noise" in settings.given or settings.sigma2 != "auto" else {"noise": FOR_IMPUTATION.noise}
-    return Choice(matrix, WEIGHTED, amended(_with_defaults(settings, WEIGHTED), suited), is_first=True)
+    suited: dict[str, Any] = {"noise": FOR_IMPUTATION.noise} if settings.sigma2 == "auto" else {}
+    suited["cell_intercept"] = "cell_intercept" not in settings.given and _needs_intercepts(matrix, settings)
+    suited = {name: value for name, value in suited.items() if name not in settings.given}
+    return Choice(matrix, WEIGHTED, amended(settings, suited), is_first=True)
+
+
+def _needs_intercepts(matrix: Matrix, settings: Impute) -> bool:
+    logged = settings.transform == "log" or (settings.transform == "auto" and matrix.holds_intensities)
+    zeros_missing = settings.zeros_missing or _zeros_are_gaps(matrix)
+    if (
+        settings.solver == "em"
+        or not settings.center
+        or not loading_differs(matrix.source, logged, zeros_missing)
+    ):
+        return False
+    log.info(
+        "The cells differ in their overall level, so each gets an intercept. --no-cell-intercept gives none."
+    )
+    return True
 
 
 def _zeros_are_gaps(matrix: Matrix) -> bool:

@@ -410,7 +410,8 @@ class Impute(CountModel, WeightedModel, Imputing):
         default=True,
         kind=SWITCH,
         section=MODEL,
-        help="Estimate each cell's offset. Unless this is given, only the count model does.",
+        help="Estimate each cell's offset. Default: for counts, and for other values if no model is named "
+        "and the cells differ in their overall level.",
     )
 
 
