@@ -40,8 +40,8 @@ def choose_fit(job: Job, settings: Impute) -> Choice:
     stored = _stored_fit(job.dataset, settings.key_added)
     choice = _first_fit(job, settings) if stored is None else _like_the_stored(job, settings, stored)
     foreign = settings.given & _ANY_MODELS_SETTINGS - set(choice.model.settings)
-    if settings.log_normalize and not choice.model.needs_counts:
-        foreign |= {"log_normalize"}
+    if not choice.model.needs_counts:
+        foreign |= {name for name in ("log_normalize", "corrected") if getattr(settings, name)}
     if foreign:
         raise UsageError(
             f"{flag(min(foreign))} does not apply to {choice.model.title}. "

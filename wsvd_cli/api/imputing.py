@@ -73,7 +73,7 @@ def impute_to_table(job: Job, settings: Impute, path: Path) -> None:
 
 def _request(dataset: Dataset, settings: Impute) -> Request:
     genes = find_genes(dataset, settings.only) if settings.only else None
-    return Request(genes, settings.kind, settings.log_normalize, settings.sd)
+    return Request(genes, settings.kind, settings.log_normalize, settings.sd, settings.corrected)
 
 
 def _with_earlier_genes(dataset: Dataset, slots: Slots, genes: Array) -> Array:
@@ -120,7 +120,7 @@ def _annotations(dataset: Dataset, slots: Slots, choice: Choice, fitted: Fitted)
     """How the values were made; and a first fit, whose embedding takes only a place that is free."""
     settings, model = choice.settings, choice.model
     values: dict[Slot, Any] = dict.fromkeys(imputation_slots(dataset, slots, settings.layer))
-    values[slots.imputation] = storable(settings, ["kind", "log_normalize"]) | {
+    values[slots.imputation] = storable(settings, ["kind", "log_normalize", "corrected"]) | {
         "model": model.name,
         "params": storable(settings, model.settings),
     }

@@ -41,6 +41,7 @@ class Request:
     kind: Literal["posterior", "fitted"] = "posterior"
     log_normalize: bool = False
     sd: bool = False
+    corrected: bool = False  # without the effects of batches and covariates
 
 
 @dataclass(frozen=True)

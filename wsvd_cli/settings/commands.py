@@ -217,7 +217,7 @@ class Batched:
         default=(),
         kind=values.names("COLUMN"),
         section=DESIGN,
-        help="An obs column of batch labels. Each gene gets an offset in each batch. Several may be given.",
+        help="An obs column of batch labels, whose effects are to be removed. Several may be given.",
     )
 
 
@@ -377,6 +377,12 @@ class Imputing:
         kind=SWITCH,
         section=OUTPUT,
         help="Give denoised counts depth-normalised and logged, as scanpy's plots expect.",
+    )
+    corrected: bool = setting(
+        default=False,
+        kind=SWITCH,
+        section=OUTPUT,
+        help="Give denoised counts without the effects of batches and covariates.",
     )
     sd: bool = setting(default=False, kind=SWITCH, section=OUTPUT, help="Add posterior standard deviations.")
     only: Sequence[str] = setting(

@@ -11,7 +11,8 @@ from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError
 from wsvd_cli.models.counts.design import CellInputs
 from wsvd_cli.models.counts.likelihood.dispersion import fisher_weight
-from wsvd_cli.models.counts.likelihood.parameters import FACTORS, INTERCEPT, MAX_ETA, MIN_ETA, Genes
+from wsvd_cli.models.counts.likelihood.parameters import FACTORS, INTERCEPT, Genes
+from wsvd_cli.models.counts.likelihood.plain import mean_of
 from wsvd_cli.models.counts.predict.extending import fit_more_genes
 from wsvd_cli.models.counts.predict.left_out import left_out_genes
 from wsvd_cli.models.counts.solver.prior import Prior, Variational
@@ -57,6 +58,7 @@ def impute(runner: Runner, data: Data, fit: Fit[State], request: Request) -> Imp
         genes,
         side,
         posterior,
+        _Corrected.of(fit, cell_params, inputs.offset) if request.corrected else None,
         totals if request.log_normalize else None,
         _Uncertainty.of(fit, side, loading_variance) if request.sd else None,
     )
@@ -122,6 +124,40 @@ class _Uncertainty:
 
 
 @dataclass(frozen=True)
+class _Corrected:
+    """The means that cells of these depths would have with no batch effect, and average covariates."""
+
+    factors: Array
+    log_total: Array  # of the fitted genes, whose intercepts and loadings follow
+    intercept: Array
+    loadings: Array
+
+    @classmethod
+    def of(cls, fit: Fit[State], cell_params: Array, offset: Array) -> _Corrected:
+        state, used, whole = fit.state, fit.genes_used, fit.state.embedder
+        factors = cell_params[FACTORS] if state.corrected_factors is None else state.corrected_factors
+        if state.corrected_factors is None and state.batch_offsets is not None and state.supported_rank:
+            raise DataError("This fit was made before batches were aligned. Fit again to use `corrected`.")
+        mean, intercept, loadings = (
+            (whole.mean, whole.intercept, whole.loadings)
+            if whole
+            else (state.mean[used], fit.gene_intercept[used], fit.loadings[used])
+        )
+        return cls(
+            factors, offset + np.log(mean.sum()), *(np.float32(part) for part in (intercept, loadings))
+        )
+
+    def __call__(self, rows: slice, side: Genes) -> Array:
+        factors = self.factors[rows]
+        parts = np.array_split(factors, -(-len(factors) * len(self.intercept) // RUN_ENTRIES))
+        total = np.concatenate(
+            [mean_of(part @ self.loadings.T + self.intercept).sum(axis=1) for part in parts]
+        )
+        intercept = (self.log_total[rows] - np.log(total)).astype(np.float32)
+        return mean_of(factors @ side.loadings.T + side.effects[:, 0] + intercept[:, None])
+
+
+@dataclass(frozen=True)
 class _Predictor:
     source: RowSource
     inputs: CellInputs
@@ -129,16 +165,18 @@ class _Predictor:
     genes: Array
     side: Genes
     posterior: bool
+    corrected: _Corrected | None
     totals: Array | None  # to normalise by, before the logarithm
     uncertainty: _Uncertainty | None
 
     def __call__(self, rows: slice) -> dict[str, Array]:
         mean, sigma2 = self._mean(rows), self.side.sigma2
-        value, shrink, shape = mean, np.float32(1), None
+        value = mean if self.corrected is None else self.corrected(rows, self.side)
+        shrink, shape = np.float32(1), None
         if self.posterior:
             shrink = 1 / (1 + sigma2 * mean)
             shape = 1 + sigma2 * _columns(self.source.read(rows.start, rows.stop), self.genes)
-            value = mean * shrink * shape
+            value = value * shrink * shape
         result = {"value": value}
         if self.uncertainty is not None:
             own = 0 if shape is None else sigma2 / shape
@@ -161,7 +199,7 @@ class _Predictor:
         eta += cell_params[INTERCEPT][:, None]
         if len(side.batch_offsets):
             eta += side.batch_offsets[self.inputs.batch[rows]]
-        return np.exp(eta.clip(MIN_ETA, MAX_ETA, out=eta), out=eta)
+        return mean_of(eta)
 
 
 def _columns(counts: Rows, genes: Array) -> Array:
