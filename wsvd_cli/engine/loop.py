@@ -41,14 +41,20 @@ class Trace:
 
 
 def iterate[P: Point](
-    point: P, advance: Callable[[P, int], P], *, max_iter: int, tol: float, min_iter: int = 0
+    point: P,
+    advance: Callable[[P, int], P],
+    *,
+    max_iter: int,
+    tol: float,
+    min_iter: int = 0,
+    patience: int = 2,
 ) -> tuple[P, Trace]:
     """Climb from `point` until the scores settle.
 
     1. `advance(point, retries)` proposes the next point.
     2. A proposal whose objective is lower, or not finite, is thrown away, and `advance` is asked again
        with `retries` one higher, for a more cautious step. So the trace never falls.
-    3. The loop has converged when two iterations running change the scores by less than `tol` and
+    3. The loop has converged when `patience` iterations running change the scores by less than `tol` and
        `min_iter` are done, or when even the most cautious step gains nothing: the limit of floating point.
     4. If every try loses far more than rounding could, or is not a number, the loop has broken down. It
        ends at the best point so far, or with an error if it never left the start.
@@ -62,7 +68,7 @@ def iterate[P: Point](
             if point.objective <= proposal.objective < math.inf:
                 point = proposal
                 calm = calm + 1 if point.change < tol else 0
-                trace.converged = calm >= 2 and len(trace.objective) + 1 >= min_iter
+                trace.converged = calm >= patience and len(trace.objective) + 1 >= min_iter
                 break
             trace.rejected += 1
             level |= math.isclose(proposal.objective, point.objective, rel_tol=_LEVEL, abs_tol=_LEVEL)

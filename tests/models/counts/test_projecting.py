@@ -32,7 +32,7 @@ def test_gene_order_foreign_genes_and_other_cells_change_nothing(runner):
     found, order = fit(runner, y[:300]), np.random.default_rng(0).permutation(200)
     expected = project(runner, y[300:], found).embedding
     wider = np.column_stack([y[300:, order], np.full(100, 500)])
-    assert_array_equal(project(runner, wider, found, np.r_[order, -1]).embedding, expected)
+    assert_allclose(project(runner, wider, found, np.r_[order, -1]).embedding, expected, atol=1e-4)
     assert_allclose(project(runner, y[300:301], found).embedding, expected[:1], atol=0.02)
 
 

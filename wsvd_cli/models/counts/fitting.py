@@ -10,23 +10,26 @@ from wsvd_cli.engine.loop import Trace, iterate
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError
-from wsvd_cli.events import log, stage
+from wsvd_cli.events import log, muted, stage
 from wsvd_cli.models.counts.design import Coding
 from wsvd_cli.models.counts.likelihood.dispersion import Dispersion
 from wsvd_cli.models.counts.problem import Problem, cells_of, positions
 from wsvd_cli.models.counts.selection import Selection, select
-from wsvd_cli.models.counts.solver.iteration import Point, Solver
+from wsvd_cli.models.counts.solver.iteration import SETTLED_AGE, Point, Solver
 from wsvd_cli.models.counts.solver.prior import Prior, Ridge, Variational
-from wsvd_cli.models.counts.solver.start import spectral_start
+from wsvd_cli.models.counts.solver.sampling import carry_over, choose_samples
+from wsvd_cli.models.counts.solver.start import Start, spectral_start
+from wsvd_cli.models.counts.solver.steps import MOMENTUM
 from wsvd_cli.models.counts.state import State
 from wsvd_cli.models.counts.summary import summarise
 from wsvd_cli.models.genes import DEFAULT_GENES, overdispersed_genes, variable_genes
 from wsvd_cli.models.interface import Data
-from wsvd_cli.models.result import MAX_AUTO_RANK, Fit
+from wsvd_cli.models.result import MAX_AUTO_RANK, MIN_AUTO_RANK, Fit
 from wsvd_cli.models.stats import MatrixStats
 
 MAX_RANK = 200
 _TOLERANCE = {Variational: 0.01, Ridge: 0.005}
+_LAST_TOLERANCE = 0.07  # after a sample, whose error one iteration cuts to about a fifth
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,37 @@ def _check_size(runner: Runner, chosen: Selection, coding: Coding, rank: int | N
 
 
 def _climb(problem: Problem, options: Options) -> tuple[Solver, Point, Trace]:
-    start = spectral_start(problem, options.rank, options.seed)
+    if options.penalty is None and options.tol is None and (found := _climb_from_sample(problem, options)):
+        return found
+    solver, point = _begin(problem, spectral_start(problem, options.rank, options.seed), options)
+    tol = options.tol if options.tol is not None else _TOLERANCE[type(point.prior)]
+    return solver, *iterate(
+        point, solver.advance, max_iter=options.max_iter, tol=tol, min_iter=solver.min_iter
+    )
+
+
+def _climb_from_sample(problem: Problem, options: Options) -> tuple[Solver, Point, Trace] | None:
+    """None if the cells are too few, or their structure too faint, for a sample to stand for them."""
+    if not (samples := choose_samples(problem, options.seed)):
+        return None
+    sample = problem.rows(samples[0])
+    if (start := spectral_start(sample, options.rank, options.seed)).above_noise < MIN_AUTO_RANK:
+        return None
+    solver, point = _begin(sample, start, options)
+    with muted():  # it ends before the final test of the factors' worth, which more cells may pass
+        point, _ = iterate(point, solver.advance, max_iter=SETTLED_AGE, tol=0)
+    larger = [_solver(part, options, momentum=0) for part in (*map(problem.rows, samples[1:]), problem)]
+    point, solver = carry_over(point, sample, larger), larger[-1]
+    return solver, *iterate(point, solver.advance, max_iter=options.max_iter, tol=_LAST_TOLERANCE, patience=1)
+
+
+def _solver(problem: Problem, options: Options, momentum: float = MOMENTUM) -> Solver:
+    return Solver(
+        problem, cell_intercept=options.cell_intercept, drop_factors=options.rank is None, momentum=momentum
+    )
+
+
+def _begin(problem: Problem, start: Start, options: Options) -> tuple[Solver, Point]:
     dispersion = Dispersion.by_moments(
         options.dispersion, problem.table, problem.mean**2 * np.exp(2 * problem.inputs.offset).sum()
     )
@@ -97,10 +130,5 @@ def _climb(problem: Problem, options: Options) -> tuple[Solver, Point, Trace]:
     prior: Prior = start.prior.weighted(problem.weight(dispersion.sigma2))
     if options.penalty is not None:
         prior = Ridge(options.penalty, start.loadings.shape)
-    solver = Solver(problem, cell_intercept=options.cell_intercept, drop_factors=options.rank is None)
-    genes = replace(genes, loadings=start.loadings)
-    point = solver.start(genes, dispersion, prior, start.cells, start.loadings.T @ start.loadings)
-    tol = options.tol if options.tol is not None else _TOLERANCE[type(prior)]
-    return solver, *iterate(
-        point, solver.advance, max_iter=options.max_iter, tol=tol, min_iter=solver.min_iter
-    )
+    solver, genes = _solver(problem, options), replace(genes, loadings=start.loadings)
+    return solver, solver.start(genes, dispersion, prior, start.cells, start.loadings.T @ start.loadings)

@@ -23,13 +23,23 @@ class Problem:
         prepare = partial(Block.prepare, position=position, n_batches=inputs.n_batches)
         self.blocks: Blocks = runner.load([source, *inputs.sources()], prepare)
 
+    def rows(self, rows: Array) -> Problem:
+        """The same for some of the cells."""
+        source = RowSubset(self.source, rows, self.source.stored * len(rows) // self.n_cells)
+        return Problem(self.runner, source, self.inputs.rows(rows), self.position)
+
     @cached_property
     def _tallies(self) -> Sums:
         return self.runner.sweep(self.blocks, _tally, self.inputs.n_batches)[1]
 
+    @property
+    def batch_totals(self) -> Array:
+        """Batches × genes."""
+        return self._tallies["totals"]
+
     @cached_property
     def table(self) -> CountTable:
-        return CountTable.of(self._tallies["table"], self._tallies["totals"].sum(axis=0))
+        return CountTable.of(self._tallies["table"], self.batch_totals.sum(axis=0))
 
     @cached_property
     def mean(self) -> Array:
@@ -41,9 +51,12 @@ class Problem:
         return fisher_weight(self.mean, sigma2)
 
     @cached_property
+    def regressors(self) -> sparse.csr_array:
+        return regressors(self.inputs.batch, self.inputs.n_batches, self.inputs.covariates)
+
+    @cached_property
     def regressor_moment(self) -> sparse.sparray:
-        matrix = regressors(self.inputs.batch, self.inputs.n_batches, self.inputs.covariates)
-        return matrix.T @ matrix
+        return self.regressors.T @ self.regressors
 
     def null_genes(self, sigma2: Array, rank: int) -> Genes:
         """Each gene at its mean in each batch, with loadings of zero."""
@@ -53,7 +66,7 @@ class Problem:
         offsets = np.empty((0, n_genes))
         if inputs.n_batches > 1:
             expected = np.outer(np.bincount(inputs.batch, np.exp(inputs.offset), inputs.n_batches), self.mean)
-            offsets = np.log((self._tallies["totals"] + 0.1) / (expected + 0.1))
+            offsets = np.log((self.batch_totals + 0.1) / (expected + 0.1))
         return Genes(effects, np.zeros((n_genes, rank)), offsets, sigma2)
 
 

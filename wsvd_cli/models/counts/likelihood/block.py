@@ -37,6 +37,13 @@ class Block:
         levels, local = np.unique(batch, return_inverse=True)
         return cls(counts, offset, levels, local.astype(np.int32), known, design)
 
+    def take(self, wanted: Array) -> Block:
+        """The cells marked in `wanted`."""
+        offset, batch, known, design = (
+            part[wanted] for part in (self.offset, self.batch, self.known, self.regressors)
+        )
+        return Block(self.counts.take(wanted), offset, self.levels, batch, known, design)
+
     def crossed(self, values: Array, weight: Array) -> SomeRows:
         """The weighted regressors, transposed, times the matrix with `values` in place of the counts."""
         n_regressors, covariates = self.regressors.shape[1], self.known[:, 1:]

@@ -55,6 +55,10 @@ class PlainCounts:
         shape = rows.shape[0], int(position.max()) + 1
         return cls(sparse.coo_array((entries.data[kept].astype(np.float64), places), shape))
 
+    def take(self, wanted: Array) -> Self:
+        """The cells marked in `wanted`."""
+        return type(self)(self.matrix.tocsr()[wanted].tocoo())
+
     def cell_derivatives(self, predictor: Predictor, basis: Array) -> tuple[Array, Array]:
         """score · [v | 1], and weight · `basis`. If `basis` has no columns, the sum of the weights."""
         y, mean, genes = self.matrix.toarray(), mean_of(predictor.eta()), predictor.genes

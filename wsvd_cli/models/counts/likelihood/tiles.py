@@ -1,6 +1,6 @@
 """A block's counts, sorted into the tiles that the kernels work on."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -34,6 +34,13 @@ class Tiles(NamedTuple):
     @property
     def n_across(self) -> int:
         return -(-self.n_genes // TILE)
+
+    def take(self, wanted: Array) -> Self:
+        """The cells marked in `wanted`."""
+        row, n_cells = np.where(wanted, wanted.cumsum() - 1, -1), int(wanted.sum())
+        starts = np.zeros(BINS * self.n_across * -(-n_cells // TILE) + 3, np.int64)
+        places, counts = _take(self.starts, self.places, self.values, self.n_across, row, starts)
+        return type(self)(n_cells, self.n_genes, starts[:-2], places, counts)
 
     def count_table(self) -> sparse.csr_array:
         small = np.zeros((self.n_across * TILE, _TALLIED + 1), np.float32)
@@ -116,6 +123,32 @@ def _sort(
         if not filling:
             for later in range(1, len(starts)):
                 starts[later] += starts[later - 1]
+
+
+@kernel
+def _take(
+    starts: Array, places: Array, counts: Array, n_across: int, row: Array, new_starts: Array
+) -> tuple[Array, Array]:
+    """The counting sort again, of the cells that have a `row`."""
+    new_places, new_counts = places[:0], counts[:0]
+    for filling in range(2):
+        for run in range(len(starts) - 1):
+            top, across = run // BINS // n_across * TILE, run // BINS % n_across
+            for at in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
+                if row[np.uint64(top + places[at] // TILE)] >= 0:
+                    cell = row[np.uint64(top + places[at] // TILE)]
+                    strip = (cell // TILE * n_across + across) * BINS + cell % TILE // STRIP * 2
+                    slot = np.uint64(strip + run % 2 + 2 - filling)
+                    if filling:
+                        to = np.uint64(new_starts[slot])
+                        new_places[to], new_counts[to] = cell % TILE * TILE + places[at] % TILE, counts[at]
+                    new_starts[slot] += 1
+        if not filling:
+            for later in range(1, len(new_starts)):
+                new_starts[later] += new_starts[later - 1]
+            new_places = np.empty(new_starts[-1], np.uint16)
+            new_counts = np.zeros(new_starts[-1] + LANES, np.float32)
+    return new_places, new_counts
 
 
 @kernel

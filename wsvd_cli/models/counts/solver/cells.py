@@ -1,6 +1,6 @@
 """The cells' half of an iteration: what a sweep does to each block."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -19,11 +19,12 @@ class Cells:
 
     cell_params: Array
     step_state: StepState
+    group: Array  # that which the cell's weights were last added to
 
     @classmethod
     def at(cls, cell_params: Array) -> Self:
         cell_params = cell_params.astype(np.float32)
-        return cls(cell_params, StepState.still(cell_params))
+        return cls(cell_params, StepState.still(cell_params), np.zeros(len(cell_params), np.uint8))
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class CellStep:
     for_cells: CellCurvature
     for_genes: GeneCurvature
     step_scale: float
+    momentum: float
 
 
 def step_cells(block: Block, cells: Cells, shared: CellStep) -> tuple[Cells, Sums]:
@@ -56,10 +58,14 @@ def step_cells(block: Block, cells: Cells, shared: CellStep) -> tuple[Cells, Sum
     gradient, weights = block.cell_derivatives(cell_params, shared.genes, curvature.basis)
     gradient -= cell_params * curvature.ridge
     step_state = step_state.following(
-        gradient, curvature.direction(gradient, weights), curvature.metric, shared.step_scale
+        gradient,
+        curvature.direction(gradient, weights, cells.group),
+        curvature.metric,
+        shared.step_scale,
+        shared.momentum,
     )
-    moved = Cells(flush_tiny(cell_params + step_state.step), step_state)
-    _, sums = measure(block, moved, (shared.genes, shared.for_genes))
+    moved = Cells(flush_tiny(cell_params + step_state.step), step_state, cells.group)
+    moved, sums = measure(block, moved, (shared.genes, shared.for_genes))
     sums["cross_moment"] = moved.cell_params[FACTORS].T.astype(np.float64) @ cells.cell_params[FACTORS]
     return moved, sums
 
@@ -69,4 +75,5 @@ def measure(block: Block, cells: Cells, shared: tuple[Genes, GeneCurvature]) -> 
     genes, curvature = shared
     factors = cells.cell_params[FACTORS].astype(np.float64)
     moments = {"moment": factors.T @ factors, "regressed": block.regressors.T @ factors}
-    return cells, curvature.measure(block, cells.cell_params, genes) | moments
+    cells = replace(cells, group=curvature.group(cells.cell_params))
+    return cells, curvature.measure(block, cells.cell_params, genes, cells.group) | moments

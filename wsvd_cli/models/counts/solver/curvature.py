@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Self, cast
 
 import numpy as np
-from scipy.linalg import eigh
 
 from wsvd_cli.engine.simd import cholesky
 from wsvd_cli.engine.source import Array
@@ -34,11 +33,9 @@ class CellCurvature:
     def of(cls, genes: Genes, gene_weight: Array, ridge: Array, cell_intercept: bool) -> CellCurvature:
         size = len(ridge) + cell_intercept
         basis = cholesky.pack_outer(genes.design_for_cells[:, :size])
-        return cls(
-            np.array([*ridge, 0], np.float32), _metric(genes, gene_weight).astype(np.float32), size, basis
-        )
+        return cls(np.array([*ridge, 0], np.float32), _metric(genes, gene_weight), size, basis)
 
-    def direction(self, gradient: Array, weights: Array) -> Array:
+    def direction(self, gradient: Array, weights: Array, group: Array) -> Array:
         """Newton's direction for each cell. `weights` is used up."""
         weights[:, cholesky.diagonal(self.size)] += self.ridge[: self.size] + DAMPING
         direction = np.zeros_like(gradient)
@@ -47,40 +44,71 @@ class CellCurvature:
 
 
 @dataclass(frozen=True)
-class SharedCellCurvature(CellCurvature):
-    """Each cell's weights are taken as the genes' mean weights times a number.
+class GroupedCellCurvature(CellCurvature):
+    """Each cell's weights are taken as those of a group of similar cells, times a number.
 
-    One generalised eigendecomposition then inverts every cell's curvature.
+    One generalised eigendecomposition a group then inverts every cell's curvature.
     """
 
+    metrics: Array  # each group's own
     axes: Array
     data_share: Array
 
     @classmethod
-    def of(cls, genes: Genes, gene_weight: Array, ridge: Array, cell_intercept: bool) -> CellCurvature:
-        size, metric, ridge = len(ridge) + cell_intercept, _metric(genes, gene_weight), np.append(ridge, 0)
-        base = np.diag(ridge + DAMPING + 1e-6 * np.trace(metric))
-        data_share, axes = eigh(metric[:size, :size], base[:size, :size])
-        axes = np.vstack([axes, np.zeros((len(ridge) - size, size))])  # a fixed intercept gets no step
-        ridge, metric, axes, data_share = (
-            part.astype(np.float32) for part in (ridge, metric, axes, data_share)
+    def of(cls, genes: Genes, gene_weight: Array, ridge: Array, cell_intercept: bool) -> Self:
+        """`gene_weight` has a row for each group."""
+        size, ridge, whole = len(ridge) + cell_intercept, np.append(ridge, 0), gene_weight.sum(axis=0)
+        metrics = np.stack(
+            [_metric(genes, weight) for weight in gene_weight + 1e-9 * whole], dtype=np.float64
         )
-        return cls(ridge, metric, size, None, axes, data_share.clip(0))
+        metric = np.average(metrics, axis=0, weights=gene_weight.sum(axis=1))
+        scale = (ridge + DAMPING + 1e-6 * np.trace(metric))[:size, None] ** -0.5
+        data_share, axes = np.linalg.eigh(metrics[:, :size, :size] * scale * scale.T)
+        axes = np.pad(
+            axes * scale, ((0, 0), (0, len(ridge) - size), (0, 0))
+        )  # a fixed intercept gets no step
+        ridge, metric, metrics, axes, data_share = (
+            part.astype(np.float32) for part in (ridge, metric, metrics, axes, data_share.clip(0))
+        )
+        return cls(ridge, metric, size, None, metrics, axes, data_share)
 
-    def direction(self, gradient: Array, weights: Array) -> Array:
-        return (gradient @ self.axes / (weights * self.data_share + 1)) @ self.axes.T
+    def direction(self, gradient: Array, weights: Array, group: Array) -> Array:
+        along = by_group(gradient, self.axes, group) / (weights * self.data_share[group] + 1)
+        return by_group(along, self.axes.mT, group)
+
+
+def by_group(rows: Array, matrices: Array, group: Array) -> Array:
+    """Each row times its group's matrix."""
+    products = np.empty((len(rows), matrices.shape[2]), rows.dtype)
+    for number in np.flatnonzero(np.bincount(group)):
+        members = np.flatnonzero(group == number)
+        products[members] = rows[members] @ matrices[number]
+    return products
+
+
+def nearest(factors: Array, centres: Array, metric: Array) -> Array:
+    """The number of the centre that each cell is closest to."""
+    pulled = (metric @ centres.T).astype(np.float32)
+    return (np.vecdot(centres, pulled.T) - 2 * (factors @ pulled)).argmin(axis=1)
 
 
 def _metric(genes: Genes, gene_weight: Array) -> Array:
     design = genes.design_for_cells
-    return (design.T * (gene_weight / gene_weight.sum())) @ design
+    rows = design * np.sqrt(gene_weight.clip(0) / gene_weight.sum(), dtype=np.float32)[:, None]
+    return rows.T @ rows
 
 
 @dataclass(frozen=True)
 class ExactGeneCurvature:
     """Σ_i w_ij x_i x_i', where x = [known | u]."""
 
-    def measure(self, block: Block, cell_params: Array, genes: Genes) -> Sums:
+    def group(self, cell_params: Array) -> Array:
+        return np.zeros(len(cell_params), np.uint8)
+
+    def for_cells(self, sums: SweepSums, genes: Genes, ridge: Array, cell_intercept: bool) -> CellCurvature:
+        return CellCurvature.of(genes, sums.weight, ridge, cell_intercept)
+
+    def measure(self, block: Block, cell_params: Array, genes: Genes, group: Array) -> Sums:
         design = block.design_for_genes(cell_params)
         sums = block.gene_derivatives(cell_params, genes, basis=cholesky.pack_outer(design))
         return sums | {"weight": sums["curvature"][:, 0], "design_moment": design.T @ design}
@@ -110,13 +138,17 @@ class GroupedGeneCurvature:
         centres[groups, groups // 2 % rank] = (-1) ** groups * 1.5 / (1 + groups // 2 // rank)
         return cls(centres, metric)
 
-    def measure(self, block: Block, cell_params: Array, genes: Genes) -> Sums:
-        pulled = (self.metric @ self.centres.T).astype(np.float32)
-        group = (np.vecdot(self.centres, pulled.T) - 2 * (cell_params[FACTORS] @ pulled)).argmin(axis=1)
-        sums = block.gene_derivatives(cell_params, genes, groups=(group, N_GROUPS))
+    def group(self, cell_params: Array) -> Array:
+        return nearest(cell_params[FACTORS], self.centres, self.metric).astype(np.uint8)
+
+    def for_cells(self, sums: SweepSums, genes: Genes, ridge: Array, cell_intercept: bool) -> CellCurvature:
+        return GroupedCellCurvature.of(genes, sums.group_weight, ridge, cell_intercept)
+
+    def measure(self, block: Block, cell_params: Array, genes: Genes, group: Array) -> Sums:
+        sums = block.gene_derivatives(cell_params, genes, groups=(group, len(self.centres)))
         design = block.design_for_genes(cell_params) * np.exp(block.offset / 2, dtype=np.float32)[:, None]
         members = np.split(
-            design[group.argsort(kind="stable")], np.bincount(group, minlength=N_GROUPS).cumsum()
+            design[group.argsort(kind="stable")], np.bincount(group, minlength=len(self.centres)).cumsum()
         )
         moments = np.stack([rows.T @ rows for rows in members[:-1]])
         weight = sums["group_weight"].sum(axis=0)

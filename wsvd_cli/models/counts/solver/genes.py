@@ -24,6 +24,7 @@ def step_genes(
     curvature: GeneCurvature,
     ridge: GeneRidge,
     step_scale: float,
+    momentum: float,
 ) -> tuple[Genes, StepState]:
     """One Newton step for each gene's effects, loadings and batch offsets."""
     (n_genes, n_known), columns = genes.effects.shape, genes.columns
@@ -42,7 +43,7 @@ def step_genes(
     size = min(max(_CHUNK // len(shared), 64), 1024) // 64 * 64
     newton = np.concatenate(list(runner.map(solve, (slice(at, at + size) for at in range(0, n_genes, size)))))
     metric = sums.design_moment / sums.design_moment[0, 0]
-    step_state = step_state.following(gradient, newton.astype(np.float64), metric, step_scale)
+    step_state = step_state.following(gradient, newton.astype(np.float64), metric, step_scale, momentum)
     stepped = replace(
         genes,
         effects=genes.effects + step_state.step[:, columns.effects],

@@ -23,21 +23,20 @@ from wsvd_cli.models.counts.problem import Problem
 from wsvd_cli.models.counts.regression import regress
 from wsvd_cli.models.counts.solver.cells import CellStep, Gauge, measure, step_cells
 from wsvd_cli.models.counts.solver.curvature import (
-    CellCurvature,
     ExactGeneCurvature,
     GeneCurvature,
     GroupedGeneCurvature,
-    SharedCellCurvature,
 )
 from wsvd_cli.models.counts.solver.genes import step_genes
 from wsvd_cli.models.counts.solver.prior import Prior, Ridge, Variational
-from wsvd_cli.models.counts.solver.steps import StepState
+from wsvd_cli.models.counts.solver.steps import MOMENTUM, StepState
 from wsvd_cli.models.counts.solver.sums import SweepSums
 from wsvd_cli.models.result import MIN_AUTO_RANK
 
 CAUTION = 0.3  # each retry shortens the step by this factor
 MAX_EXACT_RANK = 64
 _LEAST_WORTH = (0, 0, 0.7, 0.7, 0.7, 1)  # by iteration: a weak factor is given time to grow
+SETTLED_AGE = len(_LEAST_WORTH) - 1
 _LEAST_SIZE = 0.1  # changes are measured against at least this squared length of a cell's u·V
 
 
@@ -72,7 +71,10 @@ class Point:
 class Solver:
     """Steps from one `Point` to the next."""
 
-    def __init__(self, problem: Problem, *, cell_intercept: bool, drop_factors: bool) -> None:
+    def __init__(
+        self, problem: Problem, *, cell_intercept: bool, drop_factors: bool, momentum: float = MOMENTUM
+    ) -> None:
+        self.momentum = momentum
         self.problem, self.cell_intercept, self.drop_factors = problem, cell_intercept, drop_factors
 
     @property
@@ -84,6 +86,11 @@ class Solver:
         """`metric` gives the distances between cells, from their u."""
         exact = isinstance(prior, Ridge) and len(metric) <= MAX_EXACT_RANK
         curvature = ExactGeneCurvature() if exact else GroupedGeneCurvature.start(metric)
+        return self.measured(genes, dispersion, prior, cells, curvature)
+
+    def measured(
+        self, genes: Genes, dispersion: Dispersion, prior: Prior, cells: State, curvature: GeneCurvature
+    ) -> Point:
         cells, sums = self.problem.runner.sweep(self.problem.blocks, measure, (genes, curvature), cells)
         found = SweepSums(**sums)
         return Point(genes, dispersion, prior, StepState.still(found.gradient), curvature, cells, found)
@@ -92,9 +99,10 @@ class Solver:
         """One iteration. Retries give up first the dropping of factors, then the prior's update."""
         problem, step_scale = self.problem, CAUTION**retries
         moved, gauge = self.regauge(self.step_genes(point, step_scale), refit=retries < 2, drop=retries == 0)
-        kind = CellCurvature if isinstance(point.curvature, ExactGeneCurvature) else SharedCellCurvature
-        for_cells = kind.of(moved.genes, point.sums.weight, moved.prior.cell_ridge, self.cell_intercept)
-        shared = CellStep(gauge, moved.genes, for_cells, moved.curvature, step_scale)
+        for_cells = point.curvature.for_cells(
+            point.sums, moved.genes, moved.prior.cell_ridge, self.cell_intercept
+        )
+        shared = CellStep(gauge, moved.genes, for_cells, moved.curvature, step_scale, self.momentum)
         cells, sums = problem.runner.sweep(problem.blocks, step_cells, shared, point.cells)
         moved = replace(moved, cells=cells, sums=SweepSums(**sums), age=point.age + 1)
         if isinstance(point.prior, Ridge):
@@ -105,7 +113,14 @@ class Solver:
         """Step 1. The sums are left as they were."""
         problem, sums, prior, sigma2 = self.problem, point.sums, point.prior, point.dispersion.sigma2
         genes, step_state = step_genes(
-            problem.runner, point.genes, point.step_state, sums, point.curvature, prior.gene_ridge, step_scale
+            problem.runner,
+            point.genes,
+            point.step_state,
+            sums,
+            point.curvature,
+            prior.gene_ridge,
+            step_scale,
+            self.momentum,
         )
         slope = prior.weight_slope(sums.moment, point.genes.loadings) * sigma2 * problem.weight(sigma2) ** 2
         dispersion = point.dispersion.stepped(sums, sums.weight, slope, step_scale)
@@ -124,7 +139,7 @@ class Solver:
         moment, loadings = for_cells.T @ moment @ for_cells, (genes.loadings - mean) @ for_genes
 
         if drop and self.drop_factors and isinstance(prior, Variational):
-            worth, least = prior.worth(moment, loadings), _LEAST_WORTH[min(point.age, len(_LEAST_WORTH) - 1)]
+            worth, least = prior.worth(moment, loadings), _LEAST_WORTH[min(point.age, SETTLED_AGE)]
             kept = np.sort(np.argsort(-worth)[: max(MIN_AUTO_RANK, (worth >= least).sum())])
             prior, loadings, moment = prior.keep(kept), loadings[:, kept], moment[np.ix_(kept, kept)]
             for_genes, for_cells = for_genes[:, kept], for_cells[:, kept]

@@ -60,6 +60,9 @@ class Ridge:
     def weighted(self, weight: Array) -> Self:
         return self
 
+    def for_cells(self, n_cells: int, weight: Array, loadings: Array) -> Self:
+        return self
+
     def refit(self, moment: Array, loadings: Array) -> tuple[Self, Array]:
         """The change of basis V → V R that balances the two sides, which is where the penalty is least."""
         root = np.linalg.cholesky(_definite(moment))
@@ -123,6 +126,10 @@ class Variational:
 
     def weighted(self, weight: Array) -> Self:
         return replace(self, weight=weight)
+
+    def for_cells(self, n_cells: int, weight: Array, loadings: Array) -> Self:
+        """The same scales, for other cells."""
+        return replace(self, n_cells=n_cells, weight=weight).with_factor_covariance(loadings)
 
     def keep(self, kept: Array) -> Self:
         covariance = self.factor_covariance[np.ix_(kept, kept)]

@@ -27,7 +27,9 @@ class StepState:
     def turned(self, basis: Array) -> Self:
         return replace(self, step=self.step @ basis)
 
-    def following(self, gradient: Array, newton: Array, metric: Array, step_scale: float) -> Self:
+    def following(
+        self, gradient: Array, newton: Array, metric: Array, step_scale: float, momentum: float
+    ) -> Self:
         """The next step. `metric` gives its mean square effect on η; `step_scale` < 1 asks for caution.
 
         A row that overshot last time has its steps halved; one still climbing keeps some momentum.
@@ -36,7 +38,7 @@ class StepState:
         trust = np.where(slope < -np.abs(self.slope) / 2, self.trust / 2, np.minimum(self.trust * 1.3, 1))
         step = newton * trust[:, None]
         if step_scale == 1:
-            step += self.step * ((slope > 0) * step.dtype.type(MOMENTUM))[:, None]
+            step += self.step * ((slope > 0) * step.dtype.type(momentum))[:, None]
         step = capped(step, metric) * step_scale
         return type(self)(step, np.vecdot(gradient, step), trust)
 
