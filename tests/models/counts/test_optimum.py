@@ -14,7 +14,7 @@ DISPERSIONS = ["gene", "common", "none"]
 def variational_parts(found):
     (u, v), state = loadings(found), found.state
     return {
-        "u": u,
+        "u": u.astype(np.float64),
         "v": v,
         "sigma2": dispersions(found),
         "covariance": state.factor_covariance,
