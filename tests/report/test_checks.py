@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 
 import anndata
 import numpy as np
@@ -15,8 +16,10 @@ from wsvd_cli.api.storage.reading import find_fit
 from wsvd_cli.io.memory import MemoryDataset
 from wsvd_cli.report.checks import overall, run_checks
 from wsvd_cli.report.checks.batches import lone_owners, mixing
+from wsvd_cli.report.checks.projection import novelty
 from wsvd_cli.report.checks.stability import agreement
 from wsvd_cli.report.evidence import Evidence
+from wsvd_cli.report.maps import maps
 from wsvd_cli.report.neighbours import nearest
 
 CELLS, GENES = 800, 400
@@ -130,6 +133,16 @@ def test_a_projection_fails_on_a_foreign_reference(checked):
     assert overall(checked(own[CELLS:].copy(), wsvd_cli.project, reference=reference)) == "pass"
     foreign = checked(counts(types=8, seed=1), wsvd_cli.project, reference=reference)
     assert foreign["own_fit"].verdict == "fail"
+
+
+def test_novelty_is_graded_by_the_share_flagged_and_gets_a_map():
+    query = counts(200)
+    wsvd_cli.project(query, reference=wsvd_cli.poisson_fit(query, copy=True))
+    evidence, scores = Evidence.of(find_fit(MemoryDataset(query)), ()), np.linspace(0, 1, 200)
+    for share, verdict in [(0.03, "pass"), (0.2, "warn"), (0.8, "fail")]:
+        flagged = replace(evidence, result=replace(evidence.result, novelty=scores, novel=scores > 1 - share))
+        assert novelty(flagged).verdict == verdict
+    assert "wsvd_novelty" in [picture.title for picture in maps(flagged)]
 
 
 def test_counts_that_were_moved_to_a_layer_are_found(checked):
