@@ -41,6 +41,7 @@ benchmark-wide: ARGS = ranks shapes python formats compiling
 benchmark-quality: ARGS = embedding label-free seeds rare atlas peaks smoothness noise denoising transfer stopping --data $(DATA)
 benchmark-integration: ARGS = batches splits --data $(DATA)
 benchmark-gaussian: ARGS = simulation weighted missing real large --data $(DATA) --rscript $(RSCRIPT)
+benchmark-proteomics: ARGS = hidden batches --data $(DATA)
 benchmark-reading: ARGS = benchmarks/work/reading
 benchmark-scale: ARGS = sizes
 benchmark-report: ARGS = --data $(DATA)

@@ -96,7 +96,7 @@ def hidden(folder: Path) -> None:
     methods = {"`impute`": ours()}
     if wsvd_cli.__version__ != "0.1.1":
         methods |= {
-            "with offsets": ours(**OFFSETS),
+            "with `--batch`": ours(**OFFSETS),
             "`--no-detection`": ours(detection=False),
             "down-shift": down_shifted(0.3),
             "its mean": down_shifted(0),
@@ -104,7 +104,7 @@ def hidden(folder: Path) -> None:
         }
     header("Table", "Hidden", *methods)
     for name, adata, ways in cases:
-        usable = [title for title in methods if title != "with offsets" or "batch" in adata.obs]
+        usable = [title for title in methods if title != "with `--batch`" or "batch" in adata.obs]
         for how in ways:
             row(
                 name,

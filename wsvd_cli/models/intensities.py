@@ -38,7 +38,9 @@ class Magnitudes:
         zeros = rows.shape[0] * len(genes) - np.isin(rows.indices[rows.data != 0], genes).sum()
         logs = np.log(positive)
         small = np.mean(positive <= _SMALL)
-        return cls(np.exp(logs.mean()), logs.std(), positive.max(), small, zeros / len(positive))
+        return cls(
+            *map(float, (np.exp(logs.mean()), logs.std(), positive.max(), small, zeros / len(positive)))
+        )
 
     @property
     def zeros_stand_apart(self) -> bool:
