@@ -26,7 +26,7 @@ from wsvd_cli.engine.source import Array
 SCARCE = 0.05  # the largest share of the cells that a marker, or a state, is found in
 LEAST_CELLS = 3
 _LEAST_SHOWN = 2  # markers in a cell, for it to be a member at all
-_LEAST_MARKERS, _MOST_MARKERS = 3, 32
+_LEAST_MARKERS, _USUAL_MARKERS, _MOST_MARKERS = 3, 10, 32
 _WEAKEST = 0.1  # a marker's gain, against that of the third best
 _ENRICHMENT = 5.0  # of a marker among the members, at least
 _SEED_CELLS = 256  # a seed is followed among as many cells as hold this many of its own
@@ -127,7 +127,7 @@ def find_states(found: Detections) -> Iterator[MarkedState]:
         if (trial := _follow(found, seed)) is None:
             continue
         # Genes that are tied more closely than this state explains may mark a smaller one inside it.
-        closer = _gain(together, by_chance / (trial.exposed + 1e-12), np.log(len(promise))) > 0
+        closer = _gain(together, by_chance / (trial.exposed + 1e-12), len(promise)) > 0
         promise[(trial.gain > 0) & ~closer] = promise[trial.state.genes] = 0
         if trial.is_sound():
             yield trial.state
@@ -143,7 +143,7 @@ class _Trial(NamedTuple):
     exposed: float  # its share of the cells' exposure
 
     def is_sound(self) -> bool:
-        share, size = self.state.share, self.state.share * self.n_cells
+        share, size = self.state.share, self.state.share * (self.n_cells + 1) - 0.5
         net = self.gain[self.state.genes].sum() - size * (1 - np.log(share))
         if round(size) < LEAST_CELLS or share > SCARCE or net < _EVIDENCE_PER_CELL * size:
             return False
@@ -181,13 +181,13 @@ def _follow(found: Detections, seed: int) -> _Trial | None:
 def _gains(found: Detections, cells: Array, member: Array) -> Array:
     rows, expected = found.shown[cells], found.rate * (member @ found.exposure[cells])
     counts = np.bincount(rows.indices, member.repeat(np.diff(rows.indptr)), len(expected))
-    return _gain(counts, expected, np.log(len(expected)))
+    return _gain(counts, expected, len(expected))
 
 
 @helper
-def _gain(count: Array, expected: Array, cost: float) -> Array:
-    """The Poisson log-likelihood ratio, less the `cost` of picking a gene. Nil unless it is enriched."""
-    ratio = count / (expected + 1e-12)
+def _gain(count: Array, expected: Array, n_genes: int) -> Array:
+    """The Poisson log-likelihood ratio, less the cost of picking a gene. Nil unless it is enriched."""
+    ratio, cost = count / (expected + 1e-12), np.log1p(n_genes / _USUAL_MARKERS)
     return np.maximum(count * np.log(ratio + 1e-12) - count + expected - cost, 0) * (ratio > _ENRICHMENT)
 
 
@@ -217,7 +217,7 @@ def _weigh_seeds(
 
     The rows of `out` are the sum of their gains, and the best one's gain, count and expected count.
     """
-    counts, cost = np.zeros(len(rate)), np.log(len(rate))
+    counts = np.zeros(len(rate))
     for seed in range(len(rate)):
         counts[:], total = 0, 0.0
         for cell in cells[column_starts[seed] : column_starts[seed + 1]][:_SEED_CELLS]:
@@ -226,7 +226,7 @@ def _weigh_seeds(
                 counts[np.uint32(genes[at])] += 1
         for gene in range(len(rate)):
             if counts[gene] > max(_ENRICHMENT * rate[gene] * total, 1) and gene != seed:
-                gain = _gain(counts[gene], rate[gene] * total, cost)
+                gain = _gain(counts[gene], rate[gene] * total, len(rate))
                 out[0, seed] += gain
                 if gain > out[1, seed]:
                     out[1, seed], out[2, seed], out[3, seed] = gain, counts[gene], rate[gene] * total

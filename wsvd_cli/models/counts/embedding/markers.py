@@ -32,7 +32,8 @@ _MOST_ENTRIES = 2**22  # searched; beyond them, a random share of the cells is
 _NEIGHBOURS, _PROBES = 10, 64  # the probes are the members whose neighbours are looked at
 _STRANGERS, _STRANGERS_IN_BATCH = 0.05, 0.5  # their share of those neighbours, for a state to need an island
 _LEAK = 0.1  # what strangers may show of a member's markers, were all the neighbours strangers
-_DISTANCE, _SIZE = 1.5, 1 / 3  # of an island, against the ball that holds all cells
+_MANY = 3  # markers
+_DISTANCE, _SIZE = 2, 1 / 3  # of an island, against the ball that holds all cells
 
 
 @dataclass(frozen=True)
@@ -177,13 +178,23 @@ def _is_lost(members: Array, state: MarkedState, found: Detections, places: Arra
     nearest = np.argpartition(distance, count)[:, :count]
     nearest = nearest[np.take_along_axis(distance, nearest, 1) < np.inf]
     strangers = nearest[~np.isin(nearest, probes)]
-    share, strangers, genes = len(strangers) / max(len(nearest), 1), np.unique(strangers), state.genes
-    # One sighting is forgiven, beside those that any cells would have.
-    excess = (
-        found.shown[strangers][:, genes].sum() - 1 - state.outside.sum() * found.exposure[strangers].sum()
+    share = len(strangers) / max(len(nearest), 1)
+    return share > least and _leak(np.unique(strangers), probes, state, found) < _LEAK * share
+
+
+def _leak(strangers: Array, members: Array, state: MarkedState, found: Detections) -> float:
+    """The markers that strangers show, against members.
+
+    A stray count draws a cell towards the members. So one is forgiven, where a member would show many.
+    """
+    shown, odds = (
+        found.shown[strangers][:, state.genes].sum(axis=1),
+        found.depth[strangers, None] * state.inside,
     )
-    in_member = found.shown[probes][:, genes].sum() / len(probes)
-    return bool(share > least and excess < _LEAK * share * in_member * len(strangers))
+    stray = (shown == 1) & ((odds / (1 + odds)).sum(axis=1) > _MANY)
+    return float(
+        (shown[~stray].sum() - 1) / len(strangers) / found.shown[members][:, state.genes].sum(axis=1).mean()
+    )
 
 
 def _follows_batches(of_members: Array, batch: Array) -> bool:
