@@ -1,6 +1,7 @@
 """The same numbers give the same fit, however they are stored and wherever the blocks run."""
 
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -96,9 +97,12 @@ def test_threads_and_spilling_change_nothing(runner, tmp_path, model, kind):
     assert fit.trace == expected.trace
 
 
-def test_too_little_memory_is_refused():
-    with ThreadRunner(1, memory=10**6) as runner, pytest.raises(BudgetError):
-        ppca(runner, planted(50, 20, [1])[1])
+def test_a_rank_that_needs_too_much_memory_is_refused():
+    x = planted(300, 3000, [1], missing=0.1)[1]
+    with ThreadRunner(1, memory=psutil.Process().memory_info().rss + 10**9) as runner:
+        assert ppca(runner, x, rank=2).trace.converged
+        with pytest.raises(BudgetError):
+            ppca(runner, x, rank=250)
 
 
 @pytest.mark.parametrize("model", [weighted, ppca])
