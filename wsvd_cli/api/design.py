@@ -85,11 +85,11 @@ def _batches(dataset: Dataset, name: str) -> Batches:
     column = _column(dataset, name, "--batch")
     if not isinstance(column, Categories) and np.any(column % 1):
         raise DataError(f"Column {name!r} holds measurements, not batch labels. Give it as --covariate.")
-    labels = _levels_in_use(column, slice(None)) if isinstance(column, Categories) else _as_labels(column)
+    labels = _levels_in_use(column, slice(None)) if isinstance(column, Categories) else as_labels(column)
     return Batches(name, labels.codes.astype(np.int32), labels.levels.astype(str))
 
 
-def _as_labels(column: Array) -> Categories:
+def as_labels(column: Array) -> Categories:
     """Whole numbers or booleans as labels, spelled the same whatever their dtype."""
     levels, codes = np.unique(column, return_inverse=True)
     return Categories(codes, (levels if levels.dtype == bool else levels.astype(np.int64)).astype(str))

@@ -48,6 +48,11 @@ _FIT_SLOTS = """\
 _FITTED_SLOT = """\
 ``.layers["wsvd_fitted"]``
     The fitted values, with ``write_fitted=True``."""
+_MAPPED_SLOTS = """\
+``.obs["wsvd_novelty"]``, ``.obs["wsvd_novel"]``
+    How unlike the reference each cell is, and whether that is above 1.
+``.obs["wsvd_label"]``, ``.obs["wsvd_label_confidence"]``
+    With `labels`, the reference's label that suits each cell, and the chance that it is right."""
 _NORMALIZED_SLOTS = """\
 ``.X``, ``.layers["counts"]``
     The log-normalised values and the counts, with ``log_normalize=True``."""
@@ -175,7 +180,7 @@ def impute(job: Job, settings: Impute) -> Annotations:
     return impute(job, settings)
 
 
-@_public(Project, _FIT_SLOTS, _NORMALIZED_SLOTS)
+@_public(Project, _FIT_SLOTS, _MAPPED_SLOTS, _NORMALIZED_SLOTS)
 def project(job: Job, settings: Project) -> Annotations:
     """Score new cells against a fitted reference, matching genes by name or ID.
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from wsvd_cli.api.data import data_for, of_real_cells
 from wsvd_cli.api.job import Job
+from wsvd_cli.api.mapping import judged, reference_labels
 from wsvd_cli.api.matching import match_genes
 from wsvd_cli.api.matrix import open_matrix
 from wsvd_cli.api.models import ModelKind
@@ -26,6 +27,7 @@ from wsvd_cli.settings.commands import CountData, Project, StandardErrors
 from wsvd_cli.settings.resolve import amended, flag, setting_names
 
 LEAST_OVERLAP = 0.25  # of the genes that the reference was fitted on
+FEW_GENES = 0.6
 
 _ABOUT_DATA = [*setting_names(CountData), *setting_names(StandardErrors)]
 
@@ -42,6 +44,7 @@ def project(job: Job, settings: Project) -> Annotations:
         )
     model, fit = stored.model, stored.fit()
     settings = _as_the_reference(job.dataset, settings, stored)
+    labels = None if settings.labels is None else reference_labels(stored.dataset, fit, settings.labels)
     gene_map = _gene_map(job.dataset, stored.dataset, fit)
     if model.needs_counts or stored.origin().is_counts:
         settings = on_the_counts(job.dataset, settings)
@@ -54,9 +57,14 @@ def project(job: Job, settings: Project) -> Annotations:
         place, options = model.load().project, model.options(settings)
         found = of_real_cells(job, data, lambda cells: place(job.runner, cells, fit, gene_map, options))
     log.info(f"Projected {found.cells_used.sum():,} cells onto {fit.rank} components.")
-    params = storable(as_stored(settings, new_x), ["reference", "key", "layer", *_applicable(model)])
-    slots, result = Slots(settings.key_added), _on_the_query(fit, found, gene_map)
-    values = fit_values(job.dataset, slots, result, model.name, params, None)
+    slots = Slots(settings.key_added)
+    with stage("comparing"):
+        found, columns = judged(job.runner, found, fit, labels, slots)
+    params = storable(
+        as_stored(settings, new_x), ["reference", "key", "layer", "labels", *_applicable(model)]
+    )
+    result = _on_the_query(fit, found, gene_map)
+    values = fit_values(job.dataset, slots, result, model.name, params, None) | columns
     return with_new_x(Annotations(values | scanpy_values(job.dataset, slots, result, model.name)), new_x)
 
 
@@ -102,7 +110,10 @@ def _gene_map(query: Dataset, reference: Dataset, fit: Fit[Any]) -> Array:
         log.warning(
             f"{reference.name} has lost {fitted - kept:,} of its fitted genes, which count as unobserved."
         )
-    log.info(f"{overlap}{'' if shared == fitted else '; the rest count as unobserved'}.")
+    if shared < FEW_GENES * fitted:
+        log.warning(f"Few genes match: {overlap}. Places, labels and novelty will be less sure.")
+    else:
+        log.info(f"{overlap}{'' if shared == fitted else '; the rest count as unobserved'}.")
     return gene_map
 
 
@@ -124,6 +135,7 @@ def _on_the_query(reference: Result, found: Projection, gene_map: Array) -> Resu
         rows[gene_map < 0] = 0
         return rows
 
-    parts = {name: getattr(reference, name) for name in field_types(Result)} | vars(found)
+    parts = {name: getattr(reference, name) for name in field_types(Result)}
+    parts |= {name: getattr(found, name) for name in field_types(Projection)}
     parts["left_out"] = {"cells with too little observed": int((~found.cells_used).sum())}
     return map_rows(Result(**parts), PerGene, mapped)

@@ -11,7 +11,7 @@ from typing import Literal
 from wsvd_cli.engine.source import Array, RowSource
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.models.design import Batches, Design
-from wsvd_cli.models.result import Fit, Projection
+from wsvd_cli.models.result import Fit, Placement
 from wsvd_cli.models.stats import MatrixStats
 
 TARGET_SUM = 10_000  # of a log-normalised cell, before the logarithm
@@ -56,5 +56,5 @@ class Model[Options, State]:
     options: type[Options]
     state: type[State]
     fit: Callable[[Runner, Data, Options], Fit[State]]
-    project: Callable[[Runner, Data, Fit[State], Array, Options], Projection]
+    project: Callable[[Runner, Data, Fit[State], Array, Options], Placement]
     impute: Callable[[Runner, Data, Fit[State], Request], Imputed]

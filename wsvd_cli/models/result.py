@@ -26,6 +26,15 @@ class Projection:
 
 
 @dataclass(kw_only=True)
+class Placement(Projection):
+    """New cells, with what their novelty and labels are judged by. These further fields are not stored."""
+
+    misfit: PerCell  # standard scores, one a column, that are high where the model finds a cell unlikely
+    depth: PerCell | None = None  # of counts, relative to the reference's mean
+    shifted: bool | None = None  # whether a new batch's shift was taken out; None if none was looked for
+
+
+@dataclass(kw_only=True)
 class Result(Projection):
     """What users see of a fit or a projection.
 

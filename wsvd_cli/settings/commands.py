@@ -428,6 +428,12 @@ class Project(FitChoice, Normalizing, StandardErrors, CountData, Annotating):
     reference: Path | str | AnnData | None = setting(
         default=None, kind=values.data("FITTED.h5ad"), section=MODEL, help="The fitted data. Required."
     )
+    labels: str | None = setting(
+        default=None,
+        kind=values.text("COLUMN"),
+        section=MODEL,
+        help="The reference's obs column of labels to transfer, each with the chance that it is right.",
+    )
 
 
 @dataclass(kw_only=True)

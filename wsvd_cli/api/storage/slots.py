@@ -40,6 +40,11 @@ class Slots:
         return ("uns", self.key or "wsvd")
 
     @property
+    def labels(self) -> list[Slot]:
+        """A projection's transferred label, and its confidence."""
+        return [("obs", self.named(name)) for name in ("label", "label_confidence")]
+
+    @property
     def fitted(self) -> str:
         return self.named("fitted")
 

@@ -108,6 +108,7 @@ def _earlier_slots(dataset: Dataset, slots: Slots, layer: str | None) -> list[Sl
     if earlier is None:
         return []
     stale = earlier.own_slots + [("layers", slots.fitted)] * (layer != slots.fitted)
+    stale += slots.labels * bool(earlier.params.get("labels"))
     if layer not in (slots.imputed, slots.imputed_sd) and (
         imputed := imputation_slots(dataset, slots, layer)
     ):

@@ -13,6 +13,7 @@ from wsvd_cli.models.gaussian.data.preprocessing import Preprocessing
 from wsvd_cli.models.gaussian.data.problem import Inputs, Problem, load
 from wsvd_cli.models.gaussian.data.transform import check_values
 from wsvd_cli.models.gaussian.gaps.completion import DENSE_ARRAYS
+from wsvd_cli.models.gaussian.misfit import misfit
 from wsvd_cli.models.gaussian.options import Options
 from wsvd_cli.models.gaussian.solver.batches import Residuals
 from wsvd_cli.models.gaussian.solver.cells import score_block
@@ -28,14 +29,14 @@ from wsvd_cli.models.gaussian.state import (
 )
 from wsvd_cli.models.intensities import MAX_LOGGED, Magnitudes, are_intensities
 from wsvd_cli.models.interface import Data
-from wsvd_cli.models.result import Fit, Projection
+from wsvd_cli.models.result import Fit, Placement
 
 _NEW_BATCH_STEPS = 3
 
 
 def project(
     runner: Runner, data: Data, reference: Fit[State], gene_map: Array, options: Options
-) -> Projection:
+) -> Placement:
     """Score new cells. `gene_map[j]` is the reference gene of column j, or -1.
 
     The reference's transform and its reading of zeros apply. Genes that the query lacks are unobserved.
@@ -64,7 +65,16 @@ def project(
     factors = cell_params[:, :rank] + (0 if inputs.batch is None else composition[inputs.batch[used]])
     embedding = scatter_rows(((factors - state.centre) @ state.to_embedding).astype(np.float32), used)
     intercept = scatter_rows(cell_params[:, rank], used) if genes.cell_intercept else None
-    return Projection(factors=embedding, embedding=embedding, cells_used=used, cell_intercept=intercept)
+    return Placement(
+        factors=embedding,
+        embedding=embedding,
+        cells_used=used,
+        cell_intercept=intercept,
+        misfit=misfit(runner, inputs, preprocessing, genes, scatter_rows(cell_params, used))[:, None],
+        depth=None
+        if preprocessing.depth is None
+        else data.stats.cell_total / preprocessing.depth.expected.sum(),
+    )
 
 
 def checked_inputs(runner: Runner, data: Data, state: State, preprocessing: Preprocessing) -> Inputs:

@@ -68,6 +68,7 @@ class Embedder:
     to_factors: Array  # a change of the coordinates times this is the change of the factors
     alignment: Alignment | None = None
     anchors: Array  # some cells' aligned coordinates, for new batches to be aligned to
+    anchor_information: Array
     noise_root: Array  # the covariance of the coordinates' noise is its square, over the information
     states: States
     sphere: Sphere
@@ -129,6 +130,7 @@ def learn(
     origin = places.mean(axis=0, dtype=np.float64).astype(np.float32)
     places -= origin
     rotation, gene_axes, variance = _principal(places, sample, axes, points, width, sphere.radius)
+    anchors = sample_cells(batch[sample], _ANCHORS)
     embedder = Embedder(
         row=np.cumsum(used) - 1,
         intercept=genes.effects[:, 0],
@@ -139,7 +141,8 @@ def learn(
         unshrink=unshrink,
         to_factors=to_factors,
         alignment=alignment,
-        anchors=points[sample_cells(batch[sample], _ANCHORS)],
+        anchors=points[anchors],
+        anchor_information=information[anchors],
         noise_root=noise_root,
         states=states,
         sphere=sphere,

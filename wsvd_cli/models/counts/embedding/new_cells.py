@@ -5,12 +5,13 @@ import numpy as np
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.models.counts.embedding import profiles
-from wsvd_cli.models.counts.embedding.alignment import Alignment
-from wsvd_cli.models.counts.embedding.embedder import Embedder, Measured, sample_to_align, shifts
+from wsvd_cli.models.counts.embedding.embedder import Embedder, Measured, shifts
 from wsvd_cli.models.counts.likelihood.parameters import FACTORS, Genes
 from wsvd_cli.models.counts.problem import Problem
+from wsvd_cli.models.mapping.batches import Anchors
 
-_TASK = 2048  # cells
+_TASK, _RUN = 2048, 256  # cells
+_STANDARD = 1024  # anchors, to which remoteness is scaled
 
 
 def measure_new(
@@ -29,22 +30,42 @@ def measure_new(
     return cells.unshrunk(cell_params[FACTORS], embedder.unshrink)
 
 
-def align_new(runner: Runner, embedder: Embedder, cells: Measured, batch: Array, n_known: int) -> Measured:
-    """Batches from `n_known` on are new. Each is aligned to the reference, which stays where it is."""
-    points, new = cells.coordinates.copy(), batch >= n_known
+def align_new(
+    runner: Runner, embedder: Embedder, cells: Measured, batch: Array, n_known: int
+) -> tuple[Measured, bool]:
+    """The cells without their batches' shifts, and whether a new batch had one.
+
+    Batches from `n_known` on are new. So may be the cells that claim the only batch of a reference.
+    """
+    points, new, shifted = cells.coordinates.copy(), batch >= n_known, False
     if embedder.alignment and not new.all():
         points[~new] -= shifts(runner, embedder.alignment, points[~new], batch[~new])
-    if new.any():
-        codes, anchors = np.unique(batch[new], return_inverse=True)[1] + 1, embedder.anchors
-        chosen = sample_to_align(codes, len(anchors))
-        both = (
-            np.vstack([anchors, points[new][chosen]]),
-            np.append(np.zeros(len(anchors), int), codes[chosen]),
-        )
-        points[new] -= shifts(
-            runner, Alignment.fit(*both, codes.max() + 1, first_fixed=True), points[new], codes
-        )
-    return Measured(points, cells.information)
+    if len(unaligned := np.unique(batch[new] if embedder.alignment else batch)):
+        anchors = Anchors.of(embedder.anchors, embedder.sphere)
+    for code in unaligned:
+        rows = np.flatnonzero(batch == code)
+        if (shift := anchors.shift(runner, points[rows], declared=code >= n_known)) is not None:
+            points[rows], shifted = points[rows] - shift, True
+    return Measured(points, cells.information), shifted
+
+
+def remoteness(runner: Runner, embedder: Embedder, aligned: Measured) -> Array:
+    """The log Mahalanobis distance to the likeliest state, under the cell's noise, as a standard score."""
+    whiten, states = np.linalg.inv(embedder.noise_root), embedder.states
+
+    def distances(cells: Measured) -> Array:
+        def run(top: int) -> Array:
+            points, information = cells.rows(slice(top, top + _RUN))
+            log_density, pull = states.log_density(points @ whiten, 1 / information)
+            best = log_density.argmax(axis=0)
+            variances = states.variances[best] + 1 / information[:, None]
+            return np.vecdot(pull[best, :, np.arange(len(best))] ** 2, variances)
+
+        return np.log(np.concatenate(list(runner.map(run, range(0, len(cells.information), _RUN)))) + 1e-3)
+
+    every = slice(None, None, len(embedder.anchors) // _STANDARD + 1)
+    standard = distances(Measured(embedder.anchors, embedder.anchor_information).rows(every))
+    return (distances(aligned) - np.median(standard)) / (standard.std() + 0.01)
 
 
 def _predicted(runner: Runner, embedder: Embedder, rows: Array, cell_params: Array, offset: Array) -> Array:

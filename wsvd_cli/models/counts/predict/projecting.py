@@ -6,17 +6,19 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Runner, Sums
-from wsvd_cli.models.counts.embedding.new_cells import align_new, measure_new
+from wsvd_cli.models.axes import scatter_rows
+from wsvd_cli.models.counts.embedding.new_cells import align_new, measure_new, remoteness
 from wsvd_cli.models.counts.fitting import Options
 from wsvd_cli.models.counts.likelihood.block import Block
 from wsvd_cli.models.counts.likelihood.parameters import FACTORS, INTERCEPT, Genes
 from wsvd_cli.models.counts.predict.new_batches import with_new_batches
+from wsvd_cli.models.counts.predict.surprise import surprise
 from wsvd_cli.models.counts.problem import Problem, cells_of, positions
 from wsvd_cli.models.counts.selection import choose_cells
 from wsvd_cli.models.counts.solver.placing import HISTORY, Placer
 from wsvd_cli.models.counts.state import State, stored_genes
 from wsvd_cli.models.interface import Data
-from wsvd_cli.models.result import Fit, Projection
+from wsvd_cli.models.result import Fit, Placement
 from wsvd_cli.models.stats import measure_matrix
 
 _TOLERANCE = 0.15  # standard deviations, in a cell's last step
@@ -24,7 +26,7 @@ _TOLERANCE = 0.15  # standard deviations, in a cell's last step
 
 def project(
     runner: Runner, data: Data, reference: Fit[State], gene_map: Array, options: Options
-) -> Projection:
+) -> Placement:
     """`gene_map[j]` is the reference's gene for column j, or −1. Genes without a column are unobserved."""
     source, whole, coding = data.source, data.stats, reference.state.coding
     means = np.where(gene_map >= 0, reference.state.mean[gene_map], 0)
@@ -37,6 +39,7 @@ def project(
     cell_params = np.zeros((len(used), reference.rank + 1), np.float32)
     cell_params[INTERCEPT] = inputs.offset
     embedding = np.zeros((len(used), len(reference.variance)), np.float32)
+    misfit, shifted = np.empty((0, 0)), None
     if used.any():
         inputs = inputs.rows(used)
         state, (genes, position) = reference.state, _gene_side(reference, gene_map, inputs.n_batches)
@@ -45,12 +48,15 @@ def project(
         placer = Placer.of(genes, reference.factors, state.cell_ridge, state.cell_intercept)
         placer = with_new_batches(problem, placer, max(len(coding.batch_levels), 1))
         cell_params[used] = np.concatenate(runner.sweep(problem.blocks, _place, placer)[1]["cell_params"])
-        embedding[used] = _embed(problem, state, placer.genes, gene_map, cell_params[used])
-    return Projection(
+        embedding[used], misfit, shifted = _embed(problem, state, placer.genes, gene_map, cell_params[used])
+    return Placement(
         factors=cell_params[FACTORS].copy(),
         embedding=embedding,
         cells_used=used,
         cell_intercept=cell_params[INTERCEPT].astype(np.float64),
+        misfit=scatter_rows(misfit, used),
+        depth=totals / reference.state.mean_total,
+        shifted=shifted,
     )
 
 
@@ -58,23 +64,26 @@ def _place(block: Block, _: None, placer: Placer) -> tuple[None, Sums]:
     return None, {"cell_params": [placer.place(block, _TOLERANCE)]}
 
 
-def _embed(problem: Problem, state: State, genes: Genes, gene_map: Array, cell_params: Array) -> Array:
-    embedding = _before_markers(problem, state, genes, gene_map, cell_params)
-    return state.markers.embed(problem, embedding, gene_map) if state.markers else embedding
-
-
-def _before_markers(
+def _embed(
     problem: Problem, state: State, genes: Genes, gene_map: Array, cell_params: Array
-) -> Array:
+) -> tuple[Array, Array, bool | None]:
+    """The embedding, the columns of misfit, and whether a new batch was shifted."""
+    runner, batch, shifted = problem.runner, problem.inputs.batch, None
+    rows = gene_map[np.argsort(problem.position)[-len(genes.sigma2) :]]
+    misfit = [surprise(problem, genes, state.mean[rows], cell_params)]
     if (embedder := state.embedder) is None:
         mix = np.zeros((problem.inputs.n_batches, len(state.to_embedding)))
         if state.batch_mix is not None:  # a new batch's factors are not centred
             mix[: len(state.batch_mix)] = state.batch_mix
-        return (cell_params[FACTORS] + mix[problem.inputs.batch]) @ state.to_embedding
-    columns = np.argsort(problem.position)[-len(genes.sigma2) :]
-    cells = measure_new(problem, embedder, genes, embedder.row[gene_map[columns]], cell_params)
-    runner, n_known = problem.runner, max(len(state.coding.batch_levels), 1)
-    return embedder.embed(runner, align_new(runner, embedder, cells, problem.inputs.batch, n_known))
+        embedding = (cell_params[FACTORS] + mix[batch]) @ state.to_embedding
+    else:
+        cells = measure_new(problem, embedder, genes, embedder.row[rows], cell_params)
+        cells, shifted = align_new(runner, embedder, cells, batch, max(len(state.coding.batch_levels), 1))
+        embedding = embedder.embed(runner, cells)
+        misfit.append(remoteness(runner, embedder, cells))
+    if state.markers:
+        embedding = state.markers.embed(problem, embedding, gene_map)
+    return embedding, np.column_stack(misfit), shifted
 
 
 def _gene_side(reference: Fit[State], gene_map: Array, n_batches: int) -> tuple[Genes, Array]:

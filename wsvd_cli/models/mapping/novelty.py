@@ -1,0 +1,80 @@
+"""How unlike the reference each new cell is.
+
+Each sign of novelty is a standard score. It is averaged over the cell's neighbours among the new cells,
+since a new type shows in all of its cells and noise does not. A cell is then judged twice:
+
+1. Against the other new cells, which share its batch. Its nearest reference cells should have no much
+   closer matches among them, and it should fit the model about as well as they do.
+2. Against the reference alone, with more room, for when most new cells are novel or there are few.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from wsvd_cli.engine.source import Array
+from wsvd_cli.engine.sweep import Runner
+from wsvd_cli.models.mapping.comparison import Comparison
+from wsvd_cli.models.mapping.neighbours import covering, nearest, nearest_on, patches
+
+THRESHOLD = 1.0
+
+_SAMPLE = 4096  # cells of either side that the other is compared with
+_NEAREST, _POOLED = 5, 10
+_DENSER = 0.7  # a match counts as no closer than this share of the spacing, since a type may be enriched
+_PATCH = 2048  # cells among which neighbours are sought
+_REACH = 1.5  # a neighbour lies within this many times either cell's distance from the reference
+_SHARED = 0.3  # the share of a score's variance that averaging over neighbours does not remove
+_USUAL = 0.4  # the quantile of the new cells that stands for those of known types
+_BATCH_DISTANCE, _BATCH_MISFIT = 0.5, 3.0  # the most that a batch is taken to add to these scores
+_AMONG_NEW, _ALONE = 2.1, 2.8  # the mean score at which each judgement flags a cell
+_MOST_MISFIT = 5.0  # that counts in the second, or a large batch effect would be enough
+
+
+def novelty(runner: Runner, both: Comparison, misfit: Array) -> Array:
+    """Above `THRESHOLD` for a novel cell. `misfit` has a column for each standard score of the model's."""
+    distance, ratios = _distances(runner, both.cells, both.reference)
+    pooled = _pooled(runner, both.cells, distance, np.column_stack([ratios, misfit]))
+    usual = np.quantile(pooled, _USUAL, axis=0)
+    usual = usual.clip(-1.5, [_BATCH_DISTANCE] * 2 + [_BATCH_MISFIT] * misfit.shape[1])
+    beyond = (pooled - usual) / np.hypot(1, (usual - _BATCH_DISTANCE).clip(0))  # batches hit types unevenly
+    among_new = (2 * beyond[:, 1].clip(-1) + beyond[:, 2:].sum(axis=1)) / (2 + misfit.shape[1])
+    alone = pooled - usual.clip(0) * both.shifted
+    alone = (alone[:, 0] + alone[:, 2:].clip(max=_MOST_MISFIT).sum(axis=1)) / (1 + misfit.shape[1])
+    room = 1 + 0.15 * (2 - misfit.shape[1])  # a mean of fewer scores is noisier
+    return (np.maximum(among_new / _AMONG_NEW, alone / _ALONE) / room).astype(np.float32)
+
+
+def _distances(runner: Runner, points: Array, reference: Array) -> tuple[Array, Array]:
+    """Each cell's distance from its nearest reference cells, and two standard scores of it.
+
+    The first compares it with their distance from their own neighbours, and the second with that from the
+    new cells. The reference's own cells, each left out in turn, give the standard.
+    """
+    reference = reference[covering(runner, reference, _SAMPLE)]
+    own, apart = (part[:, 1:] for part in nearest_on(runner, reference, reference, _POOLED + 1))
+    tiny = 1e-3 * reference.std() + 1e-20
+    spacing = apart[:, :_NEAREST].mean(axis=1) + tiny
+    found, apart = nearest_on(runner, points, reference, _POOLED)
+    distance = apart[:, :_NEAREST].mean(axis=1) + tiny
+    back = nearest_on(runner, reference, points[covering(runner, points, len(reference))], _NEAREST)[1]
+    scales = spacing, np.maximum(back.mean(axis=1), _DENSER * spacing)
+    ratios = np.log(np.column_stack([distance / scale[found].mean(axis=1) for scale in scales]))
+    standard = np.log(spacing / spacing[own].mean(axis=1))
+    return distance, (ratios - np.median(standard)) / (standard.std() + 0.01)
+
+
+def _pooled(runner: Runner, points: Array, distance: Array, scores: Array) -> Array:
+    pooled, parts = np.empty_like(scores), list(patches(points, _PATCH))
+    for rows, part in zip(parts, runner.map(partial(_pool, points, distance, scores), parts), strict=True):
+        pooled[rows] = part
+    return pooled
+
+
+def _pool(points: Array, distance: Array, scores: Array, rows: Array) -> Array:
+    """The mean score of each cell and its neighbours, over that mean's standard deviation."""
+    found, apart = nearest(points[rows], points[rows], _POOLED + 1)
+    near = apart <= _REACH * np.minimum(distance[rows, None], distance[rows[found]])
+    near[:, 0] = True
+    count = near.sum(axis=1, keepdims=True)
+    return np.vecmat(near, scores[rows[found]]) / count / np.sqrt(_SHARED + (1 - _SHARED) / count)
