@@ -29,6 +29,11 @@ sc.pp.scale(adata, max_value=10)
 sc.pp.pca(adata, n_comps=30)
 adata.write_h5ad(sys.argv[2])
 """
+SCANPY_ROUTES = {
+    "Standard recipe": STANDARD_RECIPE,
+    "With `covariance_eigh`": STANDARD_RECIPE.replace("=30", '=30, svd_solver="covariance_eigh"'),
+    "Sparse, unscaled": STANDARD_RECIPE.replace("sc.pp.scale(adata, max_value=10)\n", ""),
+}
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,16 @@ def wsvd(command: str, source: Path, output: Path, *options: object, **environme
     log = output.with_suffix(".json")
     arguments = [command, source, "-o", output, "--log", log, "--quiet", *options]
     return Run(python("-m", "wsvd_cli", *arguments, **environment), json.loads(log.read_text()))
+
+
+def medians(repeats: int, *jobs: Callable[[], Any]) -> list[float]:
+    """The seconds that each job takes. They run in turn, after one round to warm up."""
+    seconds = np.empty((repeats + 1, len(jobs)))
+    for repeat, number in np.ndindex(seconds.shape):
+        began = time.perf_counter()
+        jobs[number]()
+        seconds[repeat, number] = time.perf_counter() - began
+    return list(np.median(seconds[1:], axis=0))
 
 
 def old_peer(name: str, **arguments: Any) -> dict[str, Any]:

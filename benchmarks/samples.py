@@ -1,52 +1,90 @@
-"""What it costs to give a study as its samples, and not as one file: python benchmarks/samples.py"""
+"""A study from its sheet to a file, beside scanpy with Harmony: python benchmarks/samples.py"""
 
 import argparse
-import json
 from pathlib import Path
 
 import anndata
-import numpy as np
-from harness import WORK, atlas, header, python, row
+from harness import WORK, header, python, row, simulated, wsvd
+
+from wsvd_cli.simulate import Simulation
+
+SCANPY = """
+import sys, pathlib, anndata, pandas, scanpy as sc
+sheet = pathlib.Path(sys.argv[1])
+paths = pandas.read_csv(sheet, dtype=str).set_index("sample")["path"]
+samples = {{name: sc.read_h5ad(sheet.parent / path) for name, path in paths.items()}}
+adata = anndata.concat(samples, label="sample")
+sc.pp.normalize_total(adata)
+sc.pp.log1p(adata)
+sc.pp.highly_variable_genes(adata, n_top_genes=2000, subset=True, batch="obs.sample")
+{scale}
+sc.pp.pca(adata, n_comps=30)
+{harmony}
+adata.write_h5ad(sys.argv[2])
+"""
+SCALE = "sc.pp.scale(adata, max_value=10)"
+OWN_HARMONY = 'sc.pp.harmony_integrate(adata, "obs.sample")'
+HARMONYPY = """
+from harmonypy import run_harmony
+adata.obsm["harmony"] = run_harmony(adata.obsm["X_pca"], adata.obs, "sample", verbose=False).Z_corr
+"""
 
 
-def write_samples(whole: Path, folder: Path, count: int, shuffled: bool) -> Path:
-    """Equal runs of the file's cells, and their sheet. `shuffled` gives each its own order of genes."""
+def write_samples(whole: Path, folder: Path) -> Path:
+    """A file for each batch, and their sheet."""
     sheet = folder / "samples.csv"
     if not sheet.exists():
         folder.mkdir(exist_ok=True)
-        adata, rng = anndata.read_h5ad(whole), np.random.default_rng(0)
+        adata = anndata.read_h5ad(whole)
         del adata.obs["sample"]
-        for number, cells in enumerate(np.array_split(np.arange(adata.n_obs), count)):
-            sample = adata[cells, rng.permutation(adata.n_vars) if shuffled else slice(None)].copy()
-            sample.X.sort_indices()
-            sample.write_h5ad(folder / f"{number}.h5ad")
-        sheet.write_text("sample,path\n" + "".join(f"{n},{n}.h5ad\n" for n in range(count)))
+        batches = adata.obs.groupby("batch", observed=True).indices
+        for name, cells in batches.items():
+            adata[cells].copy().write_h5ad(folder / f"{name}.h5ad")
+        sheet.write_text("sample,path\n" + "".join(f"{name},{name}.h5ad\n" for name in batches))
     return sheet
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cells", type=int, default=100_000)
-    parser.add_argument("--samples", type=int, default=20)
-    options = parser.parse_args()
+    cells, output = parser.parse_args().cells, WORK / "samples.h5ad"
     WORK.mkdir(exist_ok=True)
-    whole, count, log = atlas(WORK, options.cells), options.samples, WORK / "samples.json"
-    same, shuffled = (
-        write_samples(whole, WORK / f"{whole.stem}_{count}_{order}", count, order == "shuffled")
-        for order in ("same", "shuffled")
+    few, many = (
+        simulated(
+            WORK, f"study{cells}_{count}", Simulation(cells, 20_000, batches=count, sorted_by_sample=True)
+        )
+        for count in (20, 200)
     )
+    sheet = write_samples(few, few.with_suffix(""))
+    study = [
+        "-m",
+        "wsvd_cli",
+        "poisson-fit",
+        "--samples",
+        sheet,
+        "--batch",
+        "sample",
+        "-o",
+        output,
+        "--quiet",
+    ]
     cases = {
-        "one file": [whole],
-        f"{count} samples": ["--samples", same],
-        f"{count} samples, `--log-normalize`": ["--samples", same, "--log-normalize"],
-        f"{count} samples, each with its genes in another order": ["--samples", shuffled],
+        "20 samples, `--batch sample`": study,
+        "the same, with `--log-normalize`": [*study, "--log-normalize"],
     }
-    header("Input", "Command, s", "Reading, s", "Writing, s")
-    for name, source in cases.items():
-        (output := WORK / "samples.h5ad").unlink(missing_ok=True)
-        seconds = python("-m", "wsvd_cli", "poisson-fit", *source, "-o", output, "--log", log, "--quiet")
-        timings = json.loads(log.read_text())["timings"]
-        row(name, *(f"{value:.1f}" for value in (seconds, timings["reading"], timings["writing"])))
+    for route, scale in (("standard recipe", SCALE), ("sparse route", "")):
+        for tool, harmony in (("`sc.pp.harmony_integrate`", OWN_HARMONY), ("harmonypy", HARMONYPY)):
+            cases[f"scanpy's {route}, then {tool}"] = [
+                "-c",
+                SCANPY.format(scale=scale, harmony=harmony),
+                sheet,
+                output,
+            ]
+    header("Run", "Seconds")
+    for name, arguments in cases.items():
+        row(name, f"{python(*arguments):.1f}")
+    row("one file, no `--batch`", f"{wsvd('poisson-fit', few, output).seconds:.1f}")
+    row("one file, 200 batches", f"{wsvd('poisson-fit', many, output, '--batch', 'batch').seconds:.1f}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The count model's speed, beside its peers and beside the machine's limit, as Markdown tables.
 
-    python benchmarks/speed.py command --data FOLDER   the whole command against a scanpy script
+    python benchmarks/speed.py command --data FOLDER   the whole command against three scanpy scripts
+    python benchmarks/speed.py sampling                a large fit against project, and a full fit
+    python benchmarks/speed.py peaks --data FOLDER     a fit of peaks against LSI
     python benchmarks/speed.py classic --data FOLDER   GLM-PCA against glmpca-fast (needs uv)
     python benchmarks/speed.py passes                  an iteration's passes against their matrix products
     python benchmarks/speed.py startup --data FOLDER   --help, and a run with no compiled kernels
@@ -11,18 +13,17 @@ Times are the median of --repeats runs, taken in turn with the peer's after one 
 
 import argparse
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import anndata
 import numpy as np
-from harness import STANDARD_RECIPE, WORK, header, old_peer, python, row, simulated, wsvd
+from harness import SCANPY_ROUTES, WORK, atlas, header, medians, old_peer, python, row, wsvd
 from matplotlib.figure import Figure
-from peers import standard_recipe
+from peers import lsi, standard_recipe
 from scipy.special import gammaln
+from sklearn.neighbors import NearestNeighbors
 
 import wsvd_cli
 from wsvd_cli import simulate
@@ -37,30 +38,50 @@ from wsvd_cli.models.counts.likelihood.tiles import TILE
 from wsvd_cli.models.counts.problem import Problem
 
 
-def medians(repeats: int, *jobs: Callable[[], Any]) -> list[float]:
-    seconds = np.empty((repeats + 1, len(jobs)))
-    for repeat, number in np.ndindex(seconds.shape):
-        began = time.perf_counter()
-        jobs[number]()
-        seconds[repeat, number] = time.perf_counter() - began
-    return list(np.median(seconds[1:], axis=0))
+def _large(options: argparse.Namespace) -> dict[str, Path]:
+    if options.files:
+        return {path.stem: path for path in options.files}
+    return {"100,000 simulated cells": atlas(options.folder, 100_000)}
 
 
 def command(options: argparse.Namespace) -> None:
     inputs = {name: options.data / "counts" / f"{name}.h5ad" for name in ("pbmc3k", "kang_ifnb")}
-    inputs["100,000 simulated cells"] = simulated(
-        options.folder, "large", simulate.Simulation(100_000, 14_000)
-    )
     output = options.folder / "out.h5ad"
-    header("Data", "`wsvd poisson-fit`", "scanpy script", "Ratio", "Our peak memory")
-    for name, path in inputs.items():
+    header("Data", "`wsvd poisson-fit`", "Our peak memory", *SCANPY_ROUTES, "Ours over the fastest")
+    for name, path in (_large(options) if options.files else inputs | _large(options)).items():
         runs: list[Any] = []
-        ours, theirs = medians(
+        ours, *theirs = medians(
             options.repeats,
             lambda runs=runs, path=path: runs.append(wsvd("poisson-fit", path, output)),
-            partial(python, "-c", STANDARD_RECIPE, path, options.folder / "scanpy.h5ad"),
+            *(partial(python, "-c", script, path, output) for script in SCANPY_ROUTES.values()),
         )
-        row(name, f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs:.2f}", f"{runs[-1].gigabytes:.2f} GB")
+        times = (f"{seconds:.1f} s" for seconds in theirs)
+        row(name, f"{ours:.1f} s", f"{runs[-1].gigabytes:.2f} GB", *times, f"{ours / min(theirs):.2f}")
+
+
+def sampling(options: argparse.Namespace) -> None:
+    header("Data", "Fit", "`project`", "Fit with `--tol 0.001`", "Neighbours shared with that")
+    quick, slow, placed = (options.folder / f"{name}.h5ad" for name in ("quick", "slow", "out"))
+    for name, path in _large(options).items():
+        runs = [wsvd("poisson-fit", path, quick), wsvd("project", path, placed, "--reference", quick)]
+        runs.append(wsvd("poisson-fit", path, slow, "--tol", 0.001))
+        near = []
+        for file in (quick, slow):
+            scores = anndata.read_h5ad(file, backed="r").obsm["X_pca"]
+            near.append(NearestNeighbors(n_neighbors=16).fit(scores).kneighbors(scores[::25])[1][:, 1:])
+        shared = (near[0][:, :, None] == near[1][:, None]).sum() / near[0].size
+        row(name, *(f"{run.seconds:.1f} s" for run in runs), f"{shared:.1%}")
+
+
+def peaks(options: argparse.Namespace) -> None:
+    adata = anndata.read_h5ad(options.data / "counts" / "atac_forebrain.h5ad")
+    seen = adata[:, adata.X.getnnz(axis=0) >= 3].copy()
+    seen.X = seen.X.astype(np.float32)
+    ours, theirs = medians(
+        options.repeats, partial(wsvd_cli.poisson_fit, seen, quiet=True), partial(lsi, seen)
+    )
+    header("`wsvd_cli.poisson_fit`", "LSI", "Ratio")
+    row(f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs:.1f}")
 
 
 def classic(options: argparse.Namespace) -> None:
@@ -156,12 +177,15 @@ def picture(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (command, classic, passes, startup, picture)}
+    tables = {
+        table.__name__: table for table in (command, sampling, peaks, classic, passes, startup, picture)
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("tables", nargs="+", choices=tables)
     parser.add_argument("--data", type=Path, help="holds counts/")
+    parser.add_argument("--files", type=Path, nargs="+", help="h5ad files to time in place of the usual ones")
     parser.add_argument("--folder", type=Path, default=WORK)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
