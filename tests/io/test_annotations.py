@@ -66,6 +66,35 @@ def test_annotations_go_to_obs_or_var(axis, first, transposed, style, tmp_path, 
         assert f"annotations ({len(about)}: " in dataset.left_out()
 
 
+@pytest.mark.parametrize("first", [False, True])
+@pytest.mark.parametrize(
+    ("axis", "headings"),
+    [
+        ("obs", ["Animal_ID", "Bregma", "Centroid_X"]),
+        ("obs", ["n_genes", "S_score", "Sample_Tag"]),
+        ("obs", ["Mean.DAPI", "Max.PanCK"]),
+        ("obs", ["PC1", "PC2"]),
+        ("var", ["exonic_length", "mean_expr"]),
+    ],
+)
+def test_numbers_under_a_phrase_are_annotations(axis, headings, first, tmp_path, opened):
+    table = counts() if axis == "obs" else counts().T
+    extra = pd.DataFrame(700, table.index, headings)
+    pd.concat([extra, table] if first else [table, extra], axis=1).to_csv(tmp_path / "a.csv")
+    with opened(tmp_path / "a.csv") as dataset:
+        assert_array_equal(dense(dataset.matrix()), COUNTS)
+        assert dataset.keys(axis) == headings
+
+
+@pytest.mark.parametrize("control", ["N_unmapped", "ERCC-00002"])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_controls_show_which_axis_has_the_genes(control, transposed, tmp_path, read):
+    names = [control, *(f"g{number}" for number in range(1, len(GENES)))]
+    table = counts([f"s{number}" for number in range(len(CELLS))], names)
+    (table.T if transposed else table).to_csv(tmp_path / "a.csv")
+    assert read(tmp_path / "a.csv").genes == names
+
+
 def test_more_annotations_than_genes(tmp_path, read):
     about = pd.DataFrame({f"note {number}": "some text" for number in range(90)}, CELLS)
     about.join(counts()).to_csv(tmp_path / "a.csv")
@@ -125,6 +154,8 @@ def test_x_and_y_in_capitals_go_by_their_values(tmp_path, read):
         (["area", "perimeter", "height"], "rows"),
         (["GC", "FO", "MZ"], "columns"),
         (list("UVWXYZ") * 2, "rows"),
+        ([f"{how} {what * 3}" for how in ("mean", "worst", "error") for what in "abcdefghij"], "rows"),
+        ([f"PC{number}" for number in range(1, 51)], "rows"),
     ],
 )
 def test_measurements_that_are_named_like_annotations(columns, cells_in, tmp_path, read):

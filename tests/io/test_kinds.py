@@ -14,14 +14,17 @@ from wsvd_cli.io.text.table.annotations import Edge
 
 NOT_GENES = {
     "summary rows": ["__no_feature", "X__ambiguous", "not_aligned", "N_multimapping", "unmapped"],
-    "spike-ins": ["ERCC-00002", "ERCC.00171", "gERCC-00130", "ERCC_ERCC-00003", "SIRV101"],
+    "spike-ins": ["ERCC-00002", "ERCC.00171", "gERCC-00130", "ERCC_ERCC-00003", "SIRV101", "Spike4"],
     "control probes": [
         *("Blank-0", "BLANK_0006", "NegPrb3", "Negative10", "SystemControl196", "NegControlProbe_00042"),
-        *("UnassignedCodeword_0005", "antisense_PROKR2", "NEG_A"),
+        *("UnassignedCodeword_0005", "antisense_PROKR2", "NEG_A", "NegativeControl1"),
     ],
     "decoys": ["REV__P12345", "rev_sp|P12345|A_HUMAN", "DECOY_P12345"],
     "contaminants": ["CON__P00761;P1", "contam_sp|P00761|TRYP_PIG", "Cont_P00761", "cRAP-P02769"],
-    "antibodies": ["CD4|CD4|AHS0032|pAbO", "CD3_TotalSeqB", "ADT_CD8", "CD19_ADT", "CD45RA (Ab)"],
+    "antibodies": [
+        *("CD4|CD4|AHS0032|pAbO", "CD3_TotalSeqB", "ADT_CD8", "CD19_ADT", "CD45RA (Ab)"),
+        *("adt_CD14", "CD27_PROT", "anti-CD56", "Hu.CD16"),
+    ],
     "sample tags": ["HTO1", "Hashtag_2", "CMO301"],
 }
 LOOKALIKES = [
@@ -41,7 +44,22 @@ LOOKALIKES = [
         "N4BP1",
     ),
     *("TOTAL1", "TotA", "SUM1", "SUMO1", "GC", "MAX", "IDS", "VARS", "PCTP", "NUMB", "XK", "CHRM1", "AGER"),
-    *("X", "Y", "y", "z", "run", "age-1", "SET", "Id1", "EGFP", "tdTomato", "FOV1"),
+    *(
+        "X",
+        "Y",
+        "y",
+        "z",
+        "run",
+        "age-1",
+        "SET",
+        "Id1",
+        "EGFP",
+        "tdTomato",
+        "FOV1",
+        "H2A.X",
+        "Antxr1",
+        "ARID1A",
+    ),
 ]
 
 

@@ -29,18 +29,21 @@ COSMX_PROBE = r"(?i:Neg.?Prb|Negative|System.?Control|False.?Code)[ _.-]?\d+\0"
 CONTROLS = {
     "summary rows": Kind(
         starts=r"(?i:(X?__)?(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)\0"  # HTSeq
+        r"|__[a-z_]+\0"
         r"|N_(unmapped|multimapping|noFeature|ambiguous)\0"  # STAR
         r"|Unassigned_[A-Z][A-Za-z_]+\0"  # featureCounts
         r"|(unmapped|no_match|bad_struct|total_reads)\0)"  # CITE-seq-Count
     ),
     "spike-ins": Kind(
-        starts=r"(g|ERCC_+)?(?i:ercc)[_.-]?00\d{3}(?!\d)|SIRV\d|RNA_SPIKE_|Biognosys\|",
+        starts=r"(g|ERCC_+)?(?i:ercc)[_.-]?00\d{3}(?!\d)|SIRV\d|RNA_SPIKE_|Biognosys\|"
+        r"|(Spike|(?i:spike.?in))[ _.-]?\d+\0",
         types=("spikein", "spikeins", "ercc"),
     ),
     "control probes": Kind(
         starts=rf"{COSMX_PROBE}|(?i:blank)[ _.-]?\d+\0"  # and MERSCOPE
-        r"|(?i:Neg.?Control.?(Probe|Codeword)|(Unassigned|Deprecated).?Codeword)|Intergenic_Region_"
-        r"|antisense_[A-Z]|DEPRECATED_ENS|NegProbe|(NEG_[A-H]|POS_[A-F])[\0(]",  # Xenium and others
+        r"|(?i:Neg(ative)?.?(Control|Probe).?(Probe|Codeword|\d)|(Unassigned|Deprecated).?Codeword)"
+        r"|Intergenic_Region_|antisense_[A-Z]|DEPRECATED_ENS|NegProbe"  # Xenium and others
+        r"|(NEG_[A-H]|POS_[A-F])[\0(]",
         types=(
             *("negativecontrolprobe", "negativecontrolcodeword", "blankcodeword", "unassignedcodeword"),
             *("deprecatedcodeword", "genomiccontrol", "negativeprobe", "blank"),
@@ -59,8 +62,8 @@ CONTROLS = {
 MODALITIES = {  # where there are no genes, the first that is present is fitted
     "peaks": Kind(types=("peaks", "peak", "atac")),
     "antibodies": Kind(
-        starts=r"(ADT|CITE)[_.:-][A-Za-z]",
-        ends=r"[|_. -]((?i:p.?Ab.?O)|\(Ab\)|(?<=_)(?i:ab)|ADT|adt|(?i:TotalSeq)[_.-]?[A-D]?)",
+        starts=r"(ADT|CITE|anti|Anti)[_.:-][A-Za-z]|(adt|AB|Ab|prot)[_:][A-Za-z]|(Hu|Ms|HuMs)(Rt)?\.[A-Z]",
+        ends=r"[|_. -]((?i:p.?Ab.?O)|\(Ab\)|(?<=_)(?i:ab)|ADT|adt|PROT|(?i:TotalSeq)[_.-]?[A-D]?)",
         types=("antibodycapture", "proteinexpression", "adt", "antibody", "ab", "abseq"),
     ),
     "sample tags": Kind(
@@ -95,6 +98,7 @@ GENE_SYMBOL = (
     r"|A[CLP]\d{6}\.\d+|(SLC|ZNF|ZFP|TMEM|FAM|ABC[A-G]|ABHD|CCDC|ATP|NDUF[A-Z]|HLA-D[A-Z]+)\d+[A-Z]?\d*"
     r"|ACTB|GAPDH|MALAT1|B2M|XIST|XKR4|SOX17|NOC2L|ISG15|A1BG|A2M|AAAS|AACS|MS4A1|NKG7|LYZ|CD3[DEG]|CD79[AB]"
 )
+AMONG_GENES = rf"{CONTROLS['summary rows'].starts}|ERCC[_.-]00\d{{3}}|Neg(Prb|Control(Probe|Codeword))"
 
 # Headings of a column of names
 
@@ -116,9 +120,10 @@ NAMING_HEADINGS = (  # these name the rows wherever they stand, unless they repe
 # Headings of annotations that may hold numbers. Text needs no heading to be known.
 
 CELL_ANNOTATION = (
-    r"cell(id|index|type|label)?|barcode|fov(id)?|(sample|batch|plate|well|donor|patient|slide|run)id|batch"
+    r"cell(id|index|type|label)?|barcode|fov(id)?|(sample|batch|plate|well|donor|patient|slide|run|entity)id"
+    r"|batch|bregma|[xyz](centroid|coord|coordinate|pos|position|location|um|px)"
     r"|(seurat|assigned|graph)?clusters?(id|label)?|(leiden|louvain|rnasnnres).*|origident|celltypes?"
-    r"|(umap|tsne)\d|[xy](centroid|coord|coordinate|pos|position|location|um|px)|intissue|pseudotime"
+    r"|(umap|tsne)\d|intissue|pseudotime|sdim[xyz]|pxl(row|col)infullres"
     r"|(center|centre|centroid|coord|pos|spatial|global)[xyz]((global|local)(px|mm))?|(array|image)(row|col)"
     r"|(cell|nucleus)(area|size|volume)|n(counts?|features?|genes?|umis?|reads)(rna|adt|bycounts)?"
     r"|(log1[0p]?)?total(counts?|umis?|reads)(mt)?|(percent|pct|pctcounts)(mt|mito|ribo)"
@@ -147,6 +152,16 @@ CELL_WORD = (
 GENE_WORD = (
     rf"{_TOTALS}|start|end|stop|pos|position|length|len|width|gc|median|min|max|sd|variance|fdr|score"
     r"|intensity|peptides|coverage|charge|mass|mw|mz|rt|retentiontime"
+)
+# Headings as written, which count likewise, and only where the other labels are not of the same make.
+CELL_PHRASE = (
+    r"(?i:\D*[ _.](id|index|tag|score|label|class|group|number|counts?|reads|area|size|volume|fraction|ratio)"
+    r"|(num|pct|percent|frac|total|mean|median|max|min|log|log1p|log10)[ _.][a-z].+)"
+    r"|n_[a-z].+|\D{3,}_[xyz]|PC_?\d+"
+)
+GENE_PHRASE = (
+    r"(?i:\D*length\D*|\D*[ _.](id|start|end|size|len)"
+    r"|(n|num|pct|total|mean|avg|average|median|max)[ _.](expr\D*|counts?|reads|cells|exons|tpm|cpm|fpkm))"
 )
 MARKER_GENE = r".*([gycrb]fp|tomato|cherry|scarlet|dsred|green|venus|luciferase|mycin|transgene|lacz).*"
 

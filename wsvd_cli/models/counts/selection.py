@@ -1,5 +1,6 @@
 """Which cells and genes to fit."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -51,11 +52,16 @@ def select(
         )
     n_other = 0 if eligible is None else int((~eligible).sum())
     n_seen = int((kept.gene_total > 0).sum())
-    left_out["features that are not gene expression"] = n_other
     left_out["genes with no counts"] = len(genes) - n_seen - n_other
     left_out["less variable genes"] = n_seen - int(genes.sum())
-    log.info("Left out %s.", ", ".join(f"{n:,} {why}" for why, n in left_out.items() if n) or "nothing")
+    if found := [_counted(n, why) for why, n in left_out.items() if n]:
+        log.info("Left out %s.", ", ".join(found))
+    left_out["features that are not gene expression"] = n_other  # which were listed by kind before
     return Selection(cells, genes, whole.cell_total, kept.gene_total, left_out)
+
+
+def _counted(number: int, things: str) -> str:
+    return f"{number:,} {re.sub(r'(cell|gene|droplet)s', r'\1', things) if number == 1 else things}"
 
 
 def choose_cells(

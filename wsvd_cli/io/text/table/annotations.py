@@ -102,10 +102,19 @@ class Edge:
             return True
         if self.plain_words and is_heading(name, words):  # GC and MZ may be samples, beside FO and PB
             return len(name) > 3 or not name.isupper() or most_are(r"\d|.{5}", self.names)
+        if self.plain_words and self._is_phrase(name):
+            return True
         fields = self.fields(at)
         if self._is_axis(at):  # in capitals they may be genes, whose counts repeat
             return name.islower() or len(set(fields[:50])) > 0.9 * len(fields[:50]) or is_text(fields)
         return is_text(fields) or (name in ("", "X") and len(fields) > 2 and counts_rows(fields))
+
+    def _is_phrase(self, name: str) -> bool:
+        """Whether this is such as mouse_id among symbols, and not mean_radius among worst_radius."""
+        phrase = conventions.CELL_PHRASE if self.among_genes else conventions.GENE_PHRASE
+        alike = rf"^(?:{phrase})$|[ _.][A-Za-z]{{3}}" if self.among_genes else rf"^(?:{phrase})$"
+        is_phrase = re.fullmatch(phrase, name) and not re.match(_SUMMARY, name + "\0")
+        return bool(is_phrase) and not most_are(alike, self.names)
 
     def _is_axis(self, at: int) -> bool:
         """Whether this is one of x, y and perhaps z, side by side, and not the end of an alphabet."""

@@ -34,6 +34,7 @@ def orientation_of(
         leaning(rows) - leaning(columns)
         or is_heading(corner, conventions.CELL_HEADING) - is_heading(corner, conventions.GENE_HEADING)
         or _describes(edges) - _describes(rows[:1])
+        or _has_controls(edges) - _has_controls(rows)
         or is_heading(corner, conventions.SAMPLE_HEADING)
     )
     return "rows" if evidence > 0 else "columns" if evidence < 0 else None
@@ -65,6 +66,12 @@ def _describes(headings: Sequence[str]) -> int:
         for words in (conventions.CELL_ANNOTATION, conventions.GENE_ANNOTATION)
     )
     return of_cells - of_genes
+
+
+def _has_controls(labels: Sequence[str]) -> bool:
+    """Whether some are found only among genes. A blank or a spike may as well be a sample."""
+    pattern = re.compile(conventions.AMONG_GENES)
+    return any(pattern.match(label + "\0") for label in labels)
 
 
 def _sample(labels: Sequence[str]) -> Sequence[str]:
