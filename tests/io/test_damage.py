@@ -82,6 +82,14 @@ def test_zarr_leaves_out_chunks_of_zeros(tmp_path, read, caplog):
         read(path)
 
 
+def test_a_last_shard_that_is_not_full_lacks_nothing(tmp_path, read, caplog):
+    matrix = sparse.csr_matrix(COUNTS)
+    group = zarr.open_group(path := zarr_in_chunks(tmp_path, matrix, 100))["X"]
+    group.create_array("data", data=matrix.data, chunks=(100,), shards=(5000,), overwrite=True)
+    assert_array_equal(read(path).values, COUNTS)
+    assert "no file" not in caplog.text
+
+
 @pytest.mark.parametrize("bug", [AttributeError, TypeError])
 def test_our_own_bug_is_not_blamed_on_the_file(bug, tmp_path, read, monkeypatch):
     def fail(*_):

@@ -90,7 +90,7 @@ def _check_chunks(name: str, values: Any, indices: Any, offsets: Array) -> None:
             chunk = indices[start : start + step]
             if not chunk.any() and not np.isin(np.arange(start + 1, start + len(chunk)), offsets).all():
                 raise damaged(name, f"some of the files of {indices.path} are missing")  # no row repeats 0
-    if absent := values.nchunks - values.nchunks_initialized:
+    if (absent := values.nchunks - values.nchunks_initialized) > 0:  # a last shard counts as full
         if absent == values.nchunks:
             raise damaged(name, f"the files of {values.path} are missing, or it holds only zeros")
         log.warning(
