@@ -36,3 +36,11 @@ def test_threads_streaming_and_dask_give_the_same_study(monkeypatch):
     for result in (on_dask, wsvd_cli.poisson_fit(**settings, threads=2)):
         np.testing.assert_array_equal(result.obsm["X_pca"], expected.obsm["X_pca"])
         assert (result.X != expected.X).nnz == (result.layers["counts"] != expected.layers["counts"]).nnz == 0
+
+
+def test_samples_that_were_analysed_apart_bring_no_fit_and_their_maps_are_called_stale(fitted, caplog):
+    fitted.obsm["X_umap"] = fitted.obsm["X_pca"][:, :2]
+    study = wsvd_cli.ppca(samples=[fitted[:100], fitted[100:]], rank=2)
+    assert "made before the new embedding" in caplog.text
+    assert "cannot be joined" not in caplog.text
+    assert "wsvd_cell_total" in fitted.obsm.keys() - study.obsm.keys()

@@ -155,6 +155,7 @@ def test_x_and_y_in_capitals_go_by_their_values(tmp_path, read):
         (["GC", "FO", "MZ"], "columns"),
         (list("UVWXYZ") * 2, "rows"),
         ([f"{how} {what * 3}" for how in ("mean", "worst", "error") for what in "abcdefghij"], "rows"),
+        (["total_protein", *(f"{letter}alanine" for letter in "abcdefghijklmno" * 2)], "rows"),
         ([f"PC{number}" for number in range(1, 51)], "rows"),
     ],
 )

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wsvd_cli.api.job import Settings, Task, open_job
+from wsvd_cli.api.job import Task, open_job
 from wsvd_cli.errors import UsageError
 from wsvd_cli.events import stage
 from wsvd_cli.io.ledger import release_input, same_file
@@ -11,12 +11,14 @@ from wsvd_cli.io.study.sheet import Sheet
 from wsvd_cli.io.write.atomic import check_output
 from wsvd_cli.io.write.output import sd_path, write_h5ad
 from wsvd_cli.io.write.replacing import check_bare_table, check_unnamed_output, header_line, refuse_in_place
-from wsvd_cli.settings.commands import Impute
+from wsvd_cli.settings.commands import Annotating, Impute
 
 _TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 
 
-def annotate_file(task: Task[Settings], source: Path | Sheet, output: Path, settings: Settings) -> None:
+def annotate_file[Settings: Annotating](
+    task: Task[Settings], source: Path | Sheet, output: Path, settings: Settings
+) -> None:
     """Write all that `source` holds, and the task's results, as h5ad."""
     if isinstance(source, Path) and same_file(source, output) and is_h5ad(source):
         release_input(source)

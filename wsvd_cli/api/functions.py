@@ -6,7 +6,7 @@ import textwrap
 from annotationlib import Format
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from wsvd_cli.errors import suggestion
 from wsvd_cli.events import listening, log
@@ -18,9 +18,6 @@ if TYPE_CHECKING:
 
     from wsvd_cli.api.job import Job, Task
     from wsvd_cli.io.dataset import Annotations
-
-Keywords = ParamSpec("Keywords")
-Settings = TypeVar("Settings", bound=Annotating)
 
 _RETURNS = """\
 Returns

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from wsvd_cli.api.advice import worded_as_flags
 from wsvd_cli.api.study import open_samples
@@ -44,9 +44,7 @@ class Job:
     def threads(self) -> int:
         return _threads(self.settings)
 
-    def run[Given: Annotating](
-        self, task: Callable[[Job, Given], Annotations], settings: Given
-    ) -> Annotations:
+    def run[Settings: Annotating](self, task: Task[Settings], settings: Settings) -> Annotations:
         """The task's results, and the columns that `--obs` gave."""
         results = task(self, settings)
         added = self.dataset.added if isinstance(self.dataset, WithMetadata) else {}
@@ -70,8 +68,7 @@ class Job:
             self.runner.require(size)
 
 
-Settings = TypeVar("Settings", bound=Annotating)
-Task = Callable[[Job, Settings], Annotations]
+type Task[Settings] = Callable[[Job, Settings], Annotations]
 
 
 @contextmanager

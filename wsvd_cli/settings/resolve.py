@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import Field, fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from wsvd_cli.errors import UsageError, suggestion
 from wsvd_cli.settings.commands import (
@@ -17,8 +17,6 @@ from wsvd_cli.settings.commands import (
     Project,
     Report,
 )
-
-Settings = TypeVar("Settings", bound=Common)
 
 
 def declared(group: type) -> list[tuple[Field[Any], About]]:

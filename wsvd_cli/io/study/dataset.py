@@ -1,5 +1,6 @@
 """Several open samples as one data set, whose rows are read from the samples as they are needed."""
 
+import re
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,6 +30,7 @@ from wsvd_cli.io.write.atomic import temporary_sibling
 STUDY = "wsvd_study"
 UNSHARED = "wsvd_unshared"
 
+_OF_A_FIT = re.compile(rf"(?!{UNSHARED})wsvd_")
 _ROOM_TO_SAVE = 2**28  # bytes
 
 
@@ -80,16 +82,14 @@ class Study(Dataset):
         if group == "layers":
             names = self._of_any("layers")
             return [name for name in names if all(sample.has_layer(name) for sample in self._samples)]
-        return list(
-            self._frames[group].columns if group in self._frames else self._uns if group == "uns" else ()
-        )
+        return list(self._frames[group].columns if group in self._frames else self._group(group))
 
     def column(self, axis: Axis, name: str) -> Array | Categories:
         column = self._frames[axis].columns[name]
         return as_labels(column) if isinstance(column, np.ndarray) and column.dtype == object else column
 
     def get(self, slot: Slot) -> Any:
-        return {"uns": self._uns}[slot[0]][slot[1]]
+        return self._group(slot[0])[slot[1]]
 
     def matrix(self, layer: str | None = None) -> RowSource:
         layer = layer or self._layer_in_x
@@ -129,14 +129,15 @@ class Study(Dataset):
             for axis, frame in self._frames.items():
                 write_frame(file, axis, frame.names, frame.columns)
             write_element(file, "uns", self._uns)
-            write_element(file, "obsm", arrays := self._cell_arrays())
+            write_element(file, "obsm", self._cell_arrays)
             for name, layer in matrices.items():
                 parent = require_dict(file, "layers") if name else file
                 write_rows(parent, name or "X", self.matrix(layer))
             if len(self._unshared):
                 self._save_unshared(file, matrices)
         left = [f"layers[{name!r}]" for name in self._of_any("layers") if name not in layers]
-        if left := left + [f"obsm[{name!r}]" for name in self._of_any("obsm") if name not in arrays]:
+        left += [f"obsm[{name!r}]" for name in self._of_any("obsm") if name not in self._cell_arrays]
+        if left:
             log.warning(f"These stay in the samples' own files, as they cannot be joined: {listed(left)}.")
 
     def _save_unshared(self, file: Any, matrices: dict[str | None, str | None]) -> None:
@@ -164,6 +165,10 @@ class Study(Dataset):
         has_x = all(dataset.has_x for dataset in self._datasets)
         return None if has_x and self._layer and self._all_have("layers", self._layer) else self._layer
 
+    def _group(self, name: str) -> dict[str, Any]:
+        return self._uns if name == "uns" else self._cell_arrays if name == "obsm" else {}
+
+    @cached_property
     def _cell_arrays(self) -> dict[str, Array]:
         """The arrays in obsm that every sample has, in one shape."""
         arrays = {}
@@ -175,7 +180,9 @@ class Study(Dataset):
         return arrays
 
     def _of_any(self, group: str) -> list[str]:
-        return list(dict.fromkeys(name for dataset in self._datasets for name in dataset.keys(group)))
+        """The names in any sample, but for the cells' part of a sample's own fit."""
+        names = dict.fromkeys(name for dataset in self._datasets for name in dataset.keys(group))
+        return [name for name in names if group != "obsm" or not _OF_A_FIT.match(name)]
 
     def _all_have(self, group: str, name: str) -> bool:
         return all(name in dataset.keys(group) for dataset in self._datasets)

@@ -14,6 +14,7 @@ EDGE = 40
 _ANNOTATION = f"{conventions.CELL_ANNOTATION}|{conventions.GENE_ANNOTATION}"
 _SUMMARY = conventions.CONTROLS["summary rows"].starts
 _MEANT_AS_NUMBER = re.compile(r"(?i)[-+−<>$€£ ]*(inf(inity)?|[.,]?\d[\d.,'\s]*(e[-+]?\d+)?%?)|#[a-z/0]+[!?]")
+_LIKE_A_SYMBOL = r"^(?!.*[ _][A-Za-z]{3})(.*\d|[A-Z-]+$|[A-Z][a-z]{1,4}$)"
 _MAX_UNKNOWN = 5  # annotations in a row that only their place gives away
 _ENOUGH_FOR_COORDINATES = 8
 
@@ -112,9 +113,10 @@ class Edge:
     def _is_phrase(self, name: str) -> bool:
         """Whether this is such as mouse_id among symbols, and not mean_radius among worst_radius."""
         phrase = conventions.CELL_PHRASE if self.among_genes else conventions.GENE_PHRASE
-        alike = rf"^(?:{phrase})$|[ _.][A-Za-z]{{3}}" if self.among_genes else rf"^(?:{phrase})$"
-        is_phrase = re.fullmatch(phrase, name) and not re.match(_SUMMARY, name + "\0")
-        return bool(is_phrase) and not most_are(alike, self.names)
+        if not re.fullmatch(phrase, name) or re.match(_SUMMARY, name + "\0"):
+            return False
+        among_codes = not self.among_genes or most_are(_LIKE_A_SYMBOL, self.names)
+        return among_codes and not most_are(f"^(?:{phrase})$", self.names)
 
     def _is_axis(self, at: int) -> bool:
         """Whether this is one of x, y and perhaps z, side by side, and not the end of an alphabet."""
