@@ -119,16 +119,18 @@ def find_states(found: Detections) -> Iterator[MarkedState]:
         rows.indptr, rows.indices, columns.indptr, columns.indices, found.exposure, found.rate, seeds
     )
     promise = (evidence > _EVIDENCE) * closest / np.diff(columns.indptr).clip(1, _SEED_CELLS)
+    tried = np.zeros(len(promise), bool)
     for _ in range(min(math.isqrt(len(found.depth)), _MOST_SEEDS)):
         if not promise.any():
             return
         seed = int(promise.argmax())
         promise[seed] = 0
-        if (trial := _follow(found, seed)) is None:
+        if (trial := _follow(found, seed, tried)) is None:
             continue
         # Genes that are tied more closely than this state explains may mark a smaller one inside it.
         closer = _gain(together, by_chance / (trial.exposed + 1e-12), len(promise)) > 0
         promise[(trial.gain > 0) & ~closer] = promise[trial.state.genes] = 0
+        tried[trial.state.genes] = True
         if trial.is_sound():
             yield trial.state
 
@@ -158,15 +160,16 @@ class _Trial(NamedTuple):
         return float(shares[0] / (shares[1] + 1e-12))
 
 
-def _follow(found: Detections, seed: int) -> _Trial | None:
+def _follow(found: Detections, seed: int, tried: Array) -> _Trial | None:
+    """None if the seed has too few partners, or leads to markers that were `tried` already."""
     cells = found.cells_of(seed, len(found.depth))
     stop = int(cells[_SEED_CELLS]) if len(cells) > _SEED_CELLS else len(found.depth)
     cells, exposure = cells[:_SEED_CELLS], found.exposure[:stop].sum()
     gain = _gains(found, cells, member := np.ones(len(cells)))
     for _ in range(_ROUNDS):
-        if np.count_nonzero(gain) < _LEAST_MARKERS:
-            return None
         genes = np.argsort(-gain, kind="stable")[:_MOST_MARKERS]
+        if np.count_nonzero(gain) < _LEAST_MARKERS or tried[genes[: _USUAL_MARKERS // 2]].mean() > 0.5:
+            return None
         genes = genes[gain[genes] > gain[genes[_LEAST_MARKERS - 1]] * _WEAKEST]
         carriers = found.carriers(genes, stop)
         member, inside = np.bincount(cells, member, stop)[carriers.cells], np.ones(len(genes))

@@ -51,9 +51,8 @@ class Islands:
         genes, rate = _scarce(problem)
         if not len(genes):
             return None
-        cells = np.random.default_rng(0).permutation(problem.n_cells)[
-            : int(_MOST_ENTRIES / max(rate.sum(), 10))
-        ]
+        order = np.random.default_rng(0).permutation(problem.n_cells)
+        cells = order[: int(_MOST_ENTRIES / max(rate.sum(), 10))]
         found = _gather(problem, genes, cells, rate.sum())
         states = _lost_states(find_states(found), found, embedding[cells], problem.inputs.batch[cells])
         reach = float(np.vecdot(embedding, embedding).max()) ** 0.5 or 1.0
@@ -92,9 +91,8 @@ class Markers:
     def embed(self, problem: Problem, embedding: Array, gene_map: Array) -> Array:
         """For new cells. `gene_map[j]` is the fit's gene for their column j."""
         columns = np.argsort(problem.position)[np.count_nonzero(problem.position < 0) :]
-        return (
-            self.islands.moved(problem, embedding, self.row[gene_map[columns]]) - self.origin
-        ) @ self.rotation
+        places = self.islands.moved(problem, embedding, self.row[gene_map[columns]])
+        return (places - self.origin) @ self.rotation
 
 
 def set_apart(
@@ -187,23 +185,17 @@ def _leak(strangers: Array, members: Array, state: MarkedState, found: Detection
 
     A stray count draws a cell towards the members. So one is forgiven, where a member would show many.
     """
-    shown, odds = (
-        found.shown[strangers][:, state.genes].sum(axis=1),
-        found.depth[strangers, None] * state.inside,
-    )
+    shown, in_members = (found.shown[cells][:, state.genes].sum(axis=1) for cells in (strangers, members))
+    odds = found.depth[strangers, None] * state.inside
     stray = (shown == 1) & ((odds / (1 + odds)).sum(axis=1) > _MANY)
-    return float(
-        (shown[~stray].sum() - 1) / len(strangers) / found.shown[members][:, state.genes].sum(axis=1).mean()
-    )
+    return float(shown[~stray].sum() / len(strangers) / in_members.mean())
 
 
 def _follows_batches(of_members: Array, batch: Array) -> bool:
     """Whether Pearson's χ² for the members' batches is four standard deviations above chance."""
     expected = np.bincount(batch) * len(of_members) / len(batch)
-    excess, freedom = (
-        np.bincount(of_members, minlength=len(expected)) - expected,
-        np.count_nonzero(expected) - 1,
-    )
+    excess = np.bincount(of_members, minlength=len(expected)) - expected
+    freedom = np.count_nonzero(expected) - 1
     return bool(np.sum(excess**2 / (expected + 1e-9)) > freedom + 4 * np.sqrt(2 * freedom) + 1e-6)
 
 
