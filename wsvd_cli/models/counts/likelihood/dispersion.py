@@ -124,7 +124,7 @@ class Dispersion:
         slope = (above - below) / (2 * _DIFFERENCE) + log_term - self.table.totals + sums.gradient[:, 0]
         slope += other_slope
         curvature = (2 * self._rising - above - below) / _DIFFERENCE**2 + log_term
-        curvature += weight - 2 * sums.fisher_weight
+        curvature += weight - 2 * sums.fisher_weight + np.minimum(slope, 0)  # a fall is taken as in σ² itself
         if self.kind == "common":
             step = slope.sum() / max(curvature.sum(), abs(slope.sum()), 1e-9)
             centre = float(np.clip(self.centre + step_scale * step, *LOG_BOUNDS))

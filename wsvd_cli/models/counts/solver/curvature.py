@@ -116,6 +116,9 @@ class ExactGeneCurvature:
     def packed(self, sums: SweepSums, rows: slice) -> Array:
         return sums.curvature[rows].astype(np.float32)
 
+    def tempered(self, sums: SweepSums, newton: Array) -> Array:
+        return newton
+
     def following(self, sums: SweepSums, basis: Array, loadings: Array) -> Self:
         return self
 
@@ -158,6 +161,12 @@ class GroupedGeneCurvature:
         moments = cholesky.pack(cast(Array, sums.group_moments))
         shapes = moments / np.maximum(moments[:, :1], 1e-30)
         return sums.group_weight[:, rows].T.astype(np.float32) @ shapes.astype(np.float32)
+
+    def tempered(self, sums: SweepSums, newton: Array) -> Array:
+        """Newton's step overshoots where it raises η much, as it can for a marker in a small group."""
+        totals = cast(Array, sums.group_moments)[:, 0]
+        rise = (newton @ (totals / np.maximum(totals[:, :1], 1e-30)).T.astype(np.float32)).max(axis=1).clip(1)
+        return newton * ((1 + np.log(rise)) / rise)[:, None]
 
     def following(self, sums: SweepSums, basis: Array, loadings: Array) -> Self:
         """The next centres, for factors in a new `basis`."""

@@ -38,7 +38,7 @@ def step_genes(
         packed += np.outer(ridge.weight[rows].astype(np.float32), shared)
         packed[:, diagonal[columns.effects]] += DAMPING
         packed[:, diagonal[columns.loadings]] += DAMPING + ridge.diagonal[rows]
-        return cholesky.solve_packed(packed, gradient[rows])
+        return curvature.tempered(sums, cholesky.solve_packed(packed, gradient[rows]))
 
     size = min(max(_CHUNK // len(shared), 64), 1024) // 64 * 64
     newton = np.concatenate(list(runner.map(solve, (slice(at, at + size) for at in range(0, n_genes, size)))))

@@ -27,6 +27,8 @@ _MOST_INFLATION = 10.0  # of a row's or column's Poisson weight, in scaling its 
 _MIN_PASSES, _MAX_PASSES = 3, 8
 _RESIDUAL = 0.1  # of an eigenvector, over its eigenvalue's distance from the rest
 _EDGE_MARGIN = 3.0  # Tracy-Widom scales, which noise passes about once in 500 times
+# With many genes a cell the noise is narrow, and the cells' slightly unequal variances pass its edge.
+_WIDE_MARGIN, _WIDEST_MARGIN = 0.002, 0.15
 _IN_BULK = 10  # the eigenvalue that shows where the noise really ends
 
 
@@ -86,8 +88,10 @@ def spectral_start(problem: Problem, rank: int | None, seed: int) -> Start:
         _, sums = runner.sweep(blocks, _gram_product, (ratios, np.float32(scaled)), cell_weights)
         return columns.scale * (sums["product"] - columns.crossed.T @ (columns.regression @ scaled))
 
+    margin = 1 + min(_WIDE_MARGIN * n_genes / n_cells, _WIDEST_MARGIN)
+
     def wanted(values: Array) -> int:
-        supported, _ = _count_above_noise(values, n_free, n_genes)
+        supported, _ = _count_above_noise(values, n_free, n_genes, margin)
         return rank or min(max(supported, MIN_AUTO_RANK), MAX_AUTO_RANK, n_genes)
 
     spectrum = _leading(multiply, n_genes, rank or MAX_AUTO_RANK, wanted, seed)
@@ -121,14 +125,14 @@ def _leading(multiply: Operator, size: int, most: int, wanted: Callable[[Array],
     return spectrum
 
 
-def _count_above_noise(values: Array, n_cells: int, n_genes: int) -> tuple[int, float]:
+def _count_above_noise(values: Array, n_cells: int, n_genes: int, margin: float = 1) -> tuple[int, float]:
     """How many eigenvalues pass the Marchenko-Pastur edge, and the variance of what they leave."""
     edge, count = (n_cells**0.5 + n_genes**0.5) ** 2 * (1 + _EDGE_MARGIN * _tracy_widom(n_cells, n_genes)), 0
     for _ in range(10):
         noise = max(n_cells * n_genes - values[:count].sum(), 0) / max(
             (n_cells - count) * (n_genes - count), 1
         )
-        count = int((values > noise * edge).sum())
+        count = int((values > noise * edge * margin).sum())
     return count, noise
 
 
