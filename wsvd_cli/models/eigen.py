@@ -12,6 +12,7 @@ from wsvd_cli.engine.source import Array
 _SPARE = 10  # directions beyond those wanted, which speed up the last of them
 _MAX_BLOCKS = 6  # the basis is cut back to half when it would outgrow this
 _WHOLE_BELOW = 200  # so few dimensions are solved exactly, in one pass
+_EDGE_MARGIN = 3.0  # Tracy-Widom scales, which noise passes about once in 500 times
 
 type Operator = Callable[[Array], Array]
 """A positive semidefinite matrix times some columns."""
@@ -20,6 +21,16 @@ type Operator = Callable[[Array], Array]
 def width_for(rank: int, lanes: int = 8) -> int:
     """How many directions a pass should carry: `rank`, and spare ones to fill vectors of `lanes`."""
     return -(-(rank + _SPARE) // lanes) * lanes
+
+
+def tracy_widom(n_cells: int, n_genes: int) -> float:
+    """The scale on which the largest eigenvalue of noise varies, relative to the edge."""
+    return float((n_cells**-0.5 + n_genes**-0.5) ** (1 / 3) / (n_cells**0.5 + n_genes**0.5))
+
+
+def noise_edge(n_cells: int, n_genes: int) -> float:
+    """Just past the Marchenko-Pastur edge: where the eigenvalues of noise of variance 1 end."""
+    return (n_cells**0.5 + n_genes**0.5) ** 2 * (1 + _EDGE_MARGIN * tracy_widom(n_cells, n_genes))
 
 
 @dataclass(frozen=True)

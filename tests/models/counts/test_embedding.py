@@ -92,7 +92,7 @@ def test_the_embedding_is_in_standard_form(runner, rank):
     y = planted(400, 200, [0.5, 0.4, 0.3]).y
     found = fit(runner, y, rank=rank)
     width = found.embedding.shape[1]
-    assert width == (rank or 18)
+    assert width == rank if rank else found.rank <= width < found.rank + 10  # noise earns no axis
     assert_allclose(found.axes.T @ found.axes, np.eye(width), atol=1e-5)
     assert_allclose(np.cov(found.embedding.T), np.diag(found.variance), atol=1e-4 * found.variance[0])
     logs = np.log1p(y / y.sum(axis=1, keepdims=True) * 400)

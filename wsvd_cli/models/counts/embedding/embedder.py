@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from wsvd_cli.engine.source import Array, RowSubset
+from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Runner, Sums
 from wsvd_cli.models.axes import PerGene
 from wsvd_cli.models.counts.embedding import profiles
@@ -31,6 +31,7 @@ from wsvd_cli.models.geometry import (
 
 _SAMPLE = 8192  # cells that the axes and the states are learnt from
 _ALIGNED, _ALIGNED_PER_BATCH = 12_000, 200
+_DEEPEST = 50  # times the median depth: a cell beyond it must not set the others' pseudo-counts
 _ANCHORS = 4096
 _TASK = 2048  # cells
 
@@ -60,9 +61,10 @@ class Embedder:
     row: PerGene  # of a fitted gene, in the next five
     intercept: Array
     loadings: Array
-    mean: Array
+    mean: Array  # which sets the pseudo-count
     weight: Array  # the Fisher weight, in a mean cell
     axes: Array
+    total: float  # their count in a mean cell
 
     unshrink: Array  # the factors times this, over the information, is what their prior took
     to_factors: Array  # a change of the coordinates times this is the change of the factors
@@ -99,8 +101,11 @@ def learn(
     runner, batch, n_batches = problem.runner, problem.inputs.batch, problem.inputs.n_batches
     sample, factors = sample_cells(batch, _SAMPLE), cell_params[FACTORS]
     mix, own_offsets = profiles.split_offsets(genes, weight)
-    profiler = profiles.Profiler.of(genes, problem.mean, own_offsets)
-    axes = profiles.principal_axes(runner, _part_of(problem, sample).blocks, cell_params[sample], profiler)
+    depth = np.exp(problem.inputs.offset)
+    mean = problem.mean / np.minimum(depth, _DEEPEST * np.median(depth)).mean() ** 2
+    profiler = profiles.Profiler.of(genes, mean, own_offsets)
+    part = problem if len(sample) == problem.n_cells else problem.rows(sample)
+    axes = profiles.principal_axes(runner, part.blocks, cell_params[sample], profiler)
     state = runner.split(problem.blocks, cell_params)
     cells = Measured.of(runner.sweep(problem.blocks, profiles.measure, (profiler, axes), state)[1])
 
@@ -135,7 +140,8 @@ def learn(
         row=np.cumsum(used) - 1,
         intercept=genes.effects[:, 0],
         loadings=genes.loadings.astype(np.float32),
-        mean=problem.mean,
+        mean=mean,
+        total=float(problem.mean.sum()),
         weight=weight,
         axes=axes,
         unshrink=unshrink,
@@ -174,13 +180,6 @@ def shifts(runner: Runner, alignment: Alignment, points: Array, batch: Array) ->
     ):
         shift[rows] = found
     return shift
-
-
-def _part_of(problem: Problem, cells: Array) -> Problem:
-    if len(cells) == problem.n_cells:
-        return problem
-    source = RowSubset(problem.source, cells, problem.source.stored * len(cells) // problem.n_cells)
-    return Problem(problem.runner, source, problem.inputs.rows(cells), problem.position)
 
 
 def _regress(coordinates: Array, factors: Array) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Blocks, Runner, Sums
 from wsvd_cli.models.counts.likelihood.block import Block
 from wsvd_cli.models.counts.likelihood.parameters import POISSON, Genes
-from wsvd_cli.models.eigen import Spectrum, width_for
+from wsvd_cli.models.eigen import Spectrum, noise_edge, width_for
 
 _PSEUDO_COUNT = 0.25
 _EXTRA_AXES = 15  # beyond the factors: for genes' own deviations, and for the bend of the logarithm
@@ -52,19 +52,23 @@ class Profiler:
 
 
 def principal_axes(runner: Runner, blocks: Blocks, cell_params: Array, profiler: Profiler) -> Array:
-    """Genes × axes, orthonormal."""
+    """Genes × axes, orthonormal: one for each factor, and further ones that pass the edge of even noise."""
     state, (n_genes, rank) = runner.split(blocks, cell_params), profiler.genes.loadings.shape
-    count = min(rank + _EXTRA_AXES, n_genes)
+    count, n_cells, whole = min(rank + _EXTRA_AXES, n_genes), len(cell_params), 0.0
 
     def covariance(directions: Array) -> Array:
+        nonlocal whole
         _, sums = runner.sweep(blocks, _moments, (profiler, directions), state)
-        return sums["product"] - np.outer(sums["total"], sums["total"] @ directions / len(cell_params))
+        whole = sums["squares"] - sums["total"] @ sums["total"] / n_cells
+        return sums["product"] - np.outer(sums["total"], sums["total"] @ directions / n_cells)
 
     guess = np.random.default_rng(0).normal(size=(n_genes, min(width_for(count), n_genes)))
     guess[:, :rank] = profiler.genes.loadings
     spectrum = Spectrum.within(covariance, np.linalg.qr(guess).Q.astype(np.float32), guess.shape[1])
     for _ in range(_PASSES - 1):
         spectrum = spectrum.extended(n_genes - spectrum.basis.shape[1])
+    noise = (whole - spectrum.values[:rank].sum()) / max((n_cells - rank) * (n_genes - rank), 1)
+    count = rank + np.count_nonzero(spectrum.values[rank:count] > noise * noise_edge(n_cells, n_genes))
     return np.ascontiguousarray(spectrum.vectors(count), np.float32)
 
 
@@ -92,8 +96,9 @@ def without_counts(offset: Array, n_genes: int) -> Block:
 
 def _moments(block: Block, cell_params: Array, shared: tuple[Profiler, Array]) -> tuple[None, Sums]:
     profiler, directions = shared
-    product = np.zeros((directions.shape[1] + 1, len(directions)))
+    product, squares = np.zeros((directions.shape[1] + 1, len(directions))), 0.0
     for profile, _ in profiler.runs(block, cell_params):
         along = np.column_stack([profile @ directions, np.ones(len(profile), np.float32)])
         product += along.T @ profile
-    return None, {"product": product[:-1].T, "total": product[-1]}
+        squares += np.vecdot(profile, profile).sum(dtype=np.float64)
+    return None, {"product": product[:-1].T, "total": product[-1], "squares": squares}

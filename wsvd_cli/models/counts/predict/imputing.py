@@ -138,14 +138,12 @@ class _Corrected:
         factors = cell_params[FACTORS] if state.corrected_factors is None else state.corrected_factors
         if state.corrected_factors is None and state.batch_offsets is not None and state.supported_rank:
             raise DataError("This fit was made before batches were aligned. Fit again to use `corrected`.")
-        mean, intercept, loadings = (
-            (whole.mean, whole.intercept, whole.loadings)
+        total, intercept, loadings = (
+            (whole.total, whole.intercept, whole.loadings)
             if whole
-            else (state.mean[used], fit.gene_intercept[used], fit.loadings[used])
+            else (state.mean[used].sum(), fit.gene_intercept[used], fit.loadings[used])
         )
-        return cls(
-            factors, offset + np.log(mean.sum()), *(np.float32(part) for part in (intercept, loadings))
-        )
+        return cls(factors, offset + np.log(total), *(np.float32(part) for part in (intercept, loadings)))
 
     def __call__(self, rows: slice, side: Genes) -> Array:
         factors = self.factors[rows]
