@@ -91,6 +91,20 @@ def test_a_second_only_adds_to_the_first(fitted):
     np.testing.assert_array_equal(fitted.layers["imputed"].toarray(), expected.layers["imputed"].toarray())
 
 
+def test_only_erases_nothing_of_a_whole_layer(fitted):
+    expected = wsvd_cli.impute(fitted, log_normalize=True, copy=True)
+    wsvd_cli.impute(fitted)
+    wsvd_cli.impute(fitted, only=fitted.var_names[3], log_normalize=True)
+    np.testing.assert_array_equal(fitted.layers["imputed"], expected.layers["imputed"])
+
+
+def test_replacing_another_tools_layer_is_said(fitted, caplog):
+    fitted.layers["imputed"] = fitted.X.copy()
+    wsvd_cli.impute(fitted, only=fitted.var_names[3])
+    assert "Replacing layer 'imputed'" in caplog.text
+    assert fitted.layers["imputed"].nnz == fitted.n_obs
+
+
 def test_only_stores_the_named_genes(fitted, tmp_path):
     whole = wsvd_cli.impute(fitted, sd=True, copy=True)
     names, listed = fitted.var_names, tmp_path / "genes.txt"

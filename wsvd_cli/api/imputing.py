@@ -39,6 +39,8 @@ def impute(job: Job, settings: Impute) -> Annotations:
     genes = None if request.genes is None else _with_earlier_genes(dataset, slots, request.genes)
     layers = {"value": slots.imputed} | ({"sd": slots.imputed_sd} if request.sd else {})
     check_not_input(choice.settings, layers.values())
+    if holds(dataset, ("layers", slots.imputed)) and not holds(dataset, slots.imputation):
+        log.warning("Replacing layer %r, which may be another tool's. Rename it to keep it.", slots.imputed)
     dtype = prediction_dtype(choice.matrix, choice.model)
     size = len(layers) * (dtype.itemsize + (0 if genes is None else 4))
     reserve_dense(job, "The imputed values", dataset.shape[1] if genes is None else len(genes), size)
@@ -76,10 +78,17 @@ def _request(dataset: Dataset, settings: Impute) -> Request:
     return Request(genes, settings.kind, settings.log_normalize, settings.sd, settings.corrected)
 
 
-def _with_earlier_genes(dataset: Dataset, slots: Slots, genes: Array) -> Array:
-    """Genes that an earlier `--only` named are imputed again, so that the layer is all of one kind."""
-    if not holds(dataset, slots.imputed_genes) or not holds(dataset, ("layers", slots.imputed)):
+def _with_earlier_genes(dataset: Dataset, slots: Slots, genes: Array) -> Array | None:
+    """Genes that were imputed before are imputed again, so that the layer is all of one kind. None is all."""
+    if not holds(dataset, ("layers", slots.imputed)):
         return genes
+    if not holds(dataset, slots.imputed_genes):
+        if not holds(dataset, slots.imputation):
+            return genes
+        log.info(
+            "Layer %r has every gene, so all are imputed again. Remove it to keep just these.", slots.imputed
+        )
+        return None
     earlier = np.setdiff1d(np.flatnonzero(np.asarray(dataset.column("var", slots.imputed) == 1)), genes)
     if len(earlier):
         log.info("The %s genes that were imputed before are imputed again with these.", f"{len(earlier):,}")
