@@ -82,6 +82,10 @@ def _summarise(fit: Result, model: ModelKind) -> None:
         100 * fit.variance_ratio.sum(),
         model.explains,
     )
+    if (width := fit.embedding.shape[1]) != fit.rank:
+        log.info(
+            "The embedding has %d columns, as it also draws on the counts beyond those components.", width
+        )
     note(
         "fit",
         model=model.name,

@@ -17,6 +17,7 @@ SAVED = {
     "titles": "Our study, March\n\nsample sheet,,,\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
     "a remark": CLEAN + "# the third failed\n",
+    "rows commented out": CLEAN + "#003,c.h5ad,9,high\n# 004 failed, so it is out\n",
     "write.csv": '"","sample","path","donor","dose"\n"1","001","a.h5ad","007",0.5\n'
     '"2","NA","day 2/b.h5ad","12",2\n',
     "write.table": '"sample" "path" "donor" "dose"\n"1" "001" "a.h5ad" "007" 0.5\n'
@@ -40,6 +41,11 @@ def test_a_sheet_reads_the_same_however_it_was_saved(folder, text):
     assert list(sheet.columns) == ["donor", "dose"]
     assert sheet.columns["donor"].text().tolist() == ["007", "12"]
     assert sheet.columns["dose"].tolist() == [0.5, 2]
+
+
+def test_names_that_all_start_with_a_number_sign(folder):
+    sheet = read_sheet(save(folder / "samples.csv", "sample,path\n#1,a.h5ad\n#2,day 2/b.h5ad\n"))
+    assert [sample.name for sample in sheet.samples] == ["#1", "#2"]
 
 
 @pytest.mark.parametrize(

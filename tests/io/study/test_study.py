@@ -252,3 +252,10 @@ def test_a_layer_of_counts_goes_with_samples_that_hold_counts_in_x(joined, tmp_p
     assert "cannot be joined: layers['spliced']" in caplog.text
     with pytest.raises(DataError, match=r"sample 'b'.*no layer 'spliced'"):
         joined(samples, layer="spliced")
+
+
+def test_an_antibody_with_its_genes_name_leaves_the_gene_to_be_matched(joined):
+    types = ["Gene Expression"] * len(GENES) + ["Antibody Capture"]
+    cite = sample(names=[*GENES, GENES[0]], values=np.c_[COUNTS, COUNTS[:, 5]], feature_types=types)
+    result = joined({"plain": sample(), "cite": cite})
+    np.testing.assert_array_equal(result.X.toarray(), np.tile(COUNTS, (2, 1)))

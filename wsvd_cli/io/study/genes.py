@@ -27,7 +27,7 @@ class GeneList:
     @classmethod
     def of(cls, dataset: Dataset) -> GeneList:
         labels, ids = dataset.labels("var").tolist(), dataset.gene_ids()
-        aliases = [alias.tolist() for alias in dataset.gene_aliases()]
+        aliases = [_apart(alias, dataset) for alias in dataset.gene_aliases()]
         if ids is None and 2 * sum(name.startswith("ENS") for name in labels[:100]) > len(labels[:100]):
             ids = dataset.labels("var")
         id_list = None if ids is None else ids.tolist()
@@ -118,6 +118,16 @@ def check_overlap(places: Sequence[str], lists: Sequence[GeneList], numbers: Seq
                 f"Their genes are named like {ours} and like {theirs}. "
                 "Check that both are of one species, and that both give IDs or both give symbols."
             )
+
+
+def _apart(names: Array, dataset: Dataset) -> list[str]:
+    """An antibody that has its gene's name must not make that name ambiguous."""
+    listed = names.tolist()
+    if len(set(listed)) == len(listed) or (is_gene := dataset.expression_genes()) is None:
+        return listed
+    taken = set(names[is_gene].tolist()) - {""}
+    pairs = zip(listed, is_gene.tolist(), strict=True)
+    return [name if gene or name not in taken else f"{name} (not the gene)" for name, gene in pairs]
 
 
 def _example(genes: GeneList) -> str:

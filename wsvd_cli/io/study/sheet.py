@@ -12,7 +12,7 @@ from wsvd_cli.errors import DataError, UsageError, suggestion
 from wsvd_cli.events import log
 from wsvd_cli.io.conventions import squeezed
 from wsvd_cli.io.failures import listed
-from wsvd_cli.io.study.records import Column, read_records
+from wsvd_cli.io.study.records import Column, Records, read_records
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -61,7 +61,7 @@ def read_sheet(path: Path) -> Sheet:
                 "A sample sheet has a row for each sample, under a header such as: sample,path"
             )
     keys = [headings.index("sample"), headings.index("path")]
-    samples = []
+    records, samples = _without_comments(records), []
     for line, name, file in zip(records.lines, *(records.columns[at] for at in keys), strict=True):
         if not (name and file):
             raise DataError(f"{path}, row {line} has no {'path' if name else 'sample name'}. Fill it in.")
@@ -84,6 +84,17 @@ def list_samples(inputs: Sequence[Path | AnnData] | Mapping[str, Path | AnnData]
         for number, (name, data) in enumerate(zip(names, inputs, strict=True), 1)
     ]
     return Sheet("the study", samples)
+
+
+def _without_comments(records: Records) -> Records:
+    """A # before a row takes its sample out, unless every row starts so, as when they are #1 and #2."""
+    first = records.columns[0]
+    kept = [at for at, field in enumerate(first) if not field.startswith("#")]
+    if len(kept) in (0, len(first)):
+        return records
+    skipped = [repr(field) for field in first if field.startswith("#")]
+    log.warning(f"Skipping the rows of {records.name} that start with #: {listed(skipped)}.")
+    return records.take(kept)
 
 
 def _located(folder: Path, text: str) -> Path:
