@@ -55,7 +55,7 @@ def test_peaks_are_taken_until_they_hold_most_counts(runner, most):
     rng = np.random.default_rng(0)
     y = rng.poisson(rng.lognormal(-2, 0.6, 30_000), (100, 30_000)).clip(0, most).astype(float)
     kept, totals = overdispersed(runner, y), y.sum(axis=0)
-    assert totals[kept].sum() / y.sum() == pytest.approx(0.9, abs=1e-3)
+    assert totals[kept].sum() / y.sum() == pytest.approx(0.75, abs=1e-3)
     assert totals[kept].min() >= totals[~kept].max()
 
 

@@ -7,7 +7,7 @@ from wsvd_cli.models.stats import MatrixStats
 
 MIN_CELLS = 3
 DEFAULT_GENES = 5000
-_PEAK_SHARE = 0.9  # of the counts
+_PEAK_SHARE = 0.75  # of the counts
 
 
 def variable_genes(stats: MatrixStats, count: int | None, eligible: Array | None = None) -> Array:

@@ -90,6 +90,7 @@ def test_the_likelihood_keeps_its_digits_at_any_mean_and_dispersion(sigma2, leve
         sums["log_inflation"], np.log1p(sigma2 * mean).sum(axis=0), rtol=1e-5, atol=sigma2 * floor
     )
     assert_allclose(sums["fisher_weight"], fisher.sum(axis=0), rtol=1e-5, atol=floor)
+    assert_allclose(sums["fitted_total"], mean.sum(axis=0), rtol=1e-5, atol=floor)
     assert_allclose(sums["count_term"], (y * np.log(fisher)).sum(), rtol=1e-6, atol=1e-7 * y.sum())
     if level < MIN_ETA:
         return

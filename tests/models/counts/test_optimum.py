@@ -1,3 +1,4 @@
+import anndata
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -113,3 +114,26 @@ def test_the_planted_dispersion_is_found(runner, dispersion, sigma2):
 def test_running_out_of_iterations_is_recorded(runner):
     trace = fit(runner, planted(100, 50, [0.6]).y, max_iter=2).trace
     assert (len(trace.objective), trace.converged) == (2, False)
+
+
+def total_ratios(y, found):
+    used = found.genes_used
+    return np.exp(predictor(found)[:, used]).sum(axis=0) / y[:, used].sum(axis=0)
+
+
+def test_no_fitted_total_is_over_twice_the_observed(runner):
+    """Genes that switch on with a factor and then saturate, with the dropout of deep plates."""
+    y, truth, *_ = planted(300, 200, [0.6, 0.4], level=3)
+    rng = np.random.default_rng(1)
+    y[:, :40] = rng.poisson(rng.gamma(0.3, 1000, (300, 40)) * (truth[:, :1] > 0))
+    found = fit(runner, y)
+    ratios = total_ratios(y, found)
+    assert 1.8 < ratios.max() <= 2
+    assert_allclose(ratios[40:], 1, atol=0.1)
+    assert np.corrcoef(predictor(found)[:, 0], truth[:, 0])[0, 1] > 0.8
+
+
+@pytest.mark.parametrize("name", ["pollen", "shalek_stimuli"])
+def test_nor_is_one_on_deep_plates(runner, public_data, name):
+    y = sparse.csr_array(anndata.read_h5ad(public_data / "counts" / f"{name}.h5ad").X)
+    assert total_ratios(y, fit(runner, y)).max() <= 2

@@ -20,6 +20,7 @@ from wsvd_cli.models.counts.solver.prior import Prior, Ridge, Variational
 from wsvd_cli.models.counts.solver.sampling import carry_over, choose_samples
 from wsvd_cli.models.counts.solver.start import Start, spectral_start
 from wsvd_cli.models.counts.solver.steps import MOMENTUM
+from wsvd_cli.models.counts.solver.totals import with_totals_limited
 from wsvd_cli.models.counts.state import State
 from wsvd_cli.models.counts.summary import summarise
 from wsvd_cli.models.genes import DEFAULT_GENES, overdispersed_genes, variable_genes
@@ -29,7 +30,7 @@ from wsvd_cli.models.stats import MatrixStats
 
 MAX_RANK = 200
 _TOLERANCE = {Variational: 0.01, Ridge: 0.005}
-_LAST_TOLERANCE = 0.07  # after a sample, whose error one iteration cuts to about a fifth
+_LAST_TOLERANCE = 0.04  # after a sample, whose error one iteration cuts to about a fifth
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ def fit(runner: Runner, data: Data, options: Options) -> Fit[State]:
             log.info("Choosing the rank by empirical Bayes, before fitting with the given penalty.")
             options = replace(options, rank=_climb(problem, replace(options, penalty=None))[1].rank)
         solver, point, trace = _climb(problem, options)
+        if options.dispersion != "none":
+            point = with_totals_limited(problem, point)
         return summarise(solver, point, trace, chosen, design, coding)
 
 

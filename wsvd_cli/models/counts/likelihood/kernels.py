@@ -28,8 +28,8 @@ _LOWEST, _HIGHEST = np.float32(MIN_ETA / math.log(2)), np.float32(MAX_ETA / math
 _AREA, _STRIP_AREA, _GAP = TILE * TILE, STRIP * TILE, 320
 _COUNTS, _SHRINKS, _ASIDE, _WEIGHTS = (_AREA + _GAP + part * (_STRIP_AREA + _GAP) for part in range(4))
 _GATHERED = _WEIGHTS + _AREA
-_COUNT_TERM, _LOG_INFLATION, _FISHER, _REST, WORKSPACE = (
-    _GATHERED + _AREA + row * TILE for row in range(1, 6)
+_COUNT_TERM, _LOG_INFLATION, _FISHER, _MEAN, _REST, WORKSPACE = (
+    _GATHERED + _AREA + row * TILE for row in range(1, 7)
 )
 
 index = np.uint64  # an unsigned index needs no test for counting from the end
@@ -50,7 +50,7 @@ class TiledSums(NamedTuple):
 
     gradient: Array
     curvature: Array
-    likelihood: Array  # Σ y (η + log s), by no gene in particular; Σ log(1 + σ²m); Σ ms
+    likelihood: Array  # Σ y (η + log s), by no gene in particular; Σ log(1 + σ²m); Σ ms; Σ m
     batch_score: Array
     batch_weight: Array
     group_weight: Array
@@ -116,10 +116,11 @@ def gene_pass(
                 work[index(_GATHERED - first) + at] = work[index(_SHRINKS - row * TILE) + tiles.places[at]]
             for at in range(strip.large, strip.last):
                 gene, count = tiles.places[at] % TILE, tiles.values[at]
-                eta, log_inflation, fisher = _large_entry(work, strip, tiles.places[at], count, sigma2)
+                eta, log_inflation, fisher, mean = _large_entry(work, strip, tiles.places[at], count, sigma2)
                 likelihood[0, gene] += count * (eta - log_inflation)
                 likelihood[1, gene] += log_inflation
                 likelihood[2, gene] += fisher
+                likelihood[3, gene] += mean
                 work[_GATHERED - first + at] = 1
             cells = slice(top + row, top + row + strip.height)
             _add_by_level(work, row * TILE, predictor.batch[cells], sums.batch_score[across])
@@ -215,15 +216,15 @@ def _entries(work: Array, strip: _Strip, at: int, sigma2: Any) -> tuple[Any, ...
 
 @helper
 def _entries_with_likelihood(work: Array, strip: _Strip, sigma2s: Array) -> None:
-    """Also keep s, add up yη and ms, and multiply up 1 + σ²m as 2ⁿ(1 + rest), which loses no small σ²m."""
+    """Also keep s, add up yη, ms and m, and multiply up 1 + σ²m as 2ⁿ(1 + rest), to lose no small σ²m."""
     for left in range(0, TILE, LANES):
         sigma2, rest = load(sigma2s, left, LANES), load(work, _REST + left, LANES)
         octaves, fishers = load(work, _LOG_INFLATION + left, LANES), load(work, _FISHER + left, LANES)
-        terms = load(work, _COUNT_TERM + left, LANES)
+        terms, means = load(work, _COUNT_TERM + left, LANES), load(work, _MEAN + left, LANES)
         for row in range(strip.height):
             mean, shrink, term = _entries(work, strip, row * TILE + left, sigma2)
             store(work, _SHRINKS + row * TILE + left, shrink)
-            fishers, terms = fishers + mean * shrink, terms + term
+            fishers, terms, means = fishers + mean * shrink, terms + term, means + mean
             rest = rest * (sigma2 * mean + 1) + sigma2 * mean
             if (strip.height - row) % 2:
                 n, scale = octave(rest + 1)
@@ -231,18 +232,19 @@ def _entries_with_likelihood(work: Array, strip: _Strip, sigma2s: Array) -> None
         store(work, _REST + left, rest)
         store(work, _LOG_INFLATION + left, octaves)
         store(work, _FISHER + left, fishers)
+        store(work, _MEAN + left, means)
         store(work, _COUNT_TERM + left, terms)
 
 
 @helper
 def _large_entry(work: Array, strip: _Strip, place: Any, count: float, sigma2s: Array) -> tuple[Any, ...]:
-    """`_entries` for one large count, in double precision. Returns η, log(1 + σ²m) and ms."""
+    """`_entries` for one large count, in double precision. Returns η, log(1 + σ²m), ms and m."""
     eta = np.float64(min(work[_ASIDE + place % _STRIP_AREA], _HIGHEST))
     mean, sigma2 = math.exp(eta * math.log(2)), np.float64(sigma2s[place % TILE])
     shrink = 1 / (1 + sigma2 * mean)
     work[place] = (count - mean) * shrink
     work[strip.weights + place % _STRIP_AREA] = mean * shrink**2 * (1 + sigma2 * count)
-    return eta, math.log1p(sigma2 * mean) / math.log(2), mean * shrink
+    return eta, math.log1p(sigma2 * mean) / math.log(2), mean * shrink, mean
 
 
 @helper
@@ -255,7 +257,7 @@ def _add_by_level(work: Array, first: int, levels: Array, totals: Array) -> None
 
 @helper
 def _add_likelihood(work: Array, counts: Array, likelihood: Array) -> None:
-    """Finish a tile's three sums from the s that were gathered at its `counts`, and move them out."""
+    """Finish a tile's four sums from the s that were gathered at its `counts`, and move them out."""
     term = zeros(work, LANES)
     store(work, _GATHERED + len(counts), term + 1)  # whatever lies beyond the counts is multiplied by log 1
     for at in range(0, len(counts), LANES):
@@ -266,7 +268,7 @@ def _add_likelihood(work: Array, counts: Array, likelihood: Array) -> None:
     for gene in range(0, TILE, LANES):
         whole = load(work, _LOG_INFLATION + gene, LANES) + log2_1p(load(work, _REST + gene, LANES))
         store(work, _LOG_INFLATION + gene, whole)
-    for kind in range(3):
+    for kind in range(4):
         for gene in range(TILE):
             likelihood[kind, gene] += work[index(_COUNT_TERM + kind * TILE + gene)]
     for at in range(_COUNT_TERM, WORKSPACE, LANES):

@@ -46,6 +46,9 @@ class Genes:
     batch_offsets: Array  # batches × genes, or no rows for a single batch
     sigma2: Array
 
+    def take(self, rows: Array | slice) -> Genes:
+        return Genes(self.effects[rows], self.loadings[rows], self.batch_offsets[:, rows], self.sigma2[rows])
+
     @property
     def columns(self) -> GeneColumns:
         n_known = self.effects.shape[1]
@@ -89,6 +92,7 @@ class GeneDerivatives:
     count_term: float  # Σ y (η − log(1 + σ²m)), over all genes
     log_inflation: Array  # Σ log(1 + σ²m)
     fisher_weight: Array  # Σ m / (1 + σ²m)
+    fitted_total: Array  # Σ m
     gradient: Array  # score' [known | u]
     curvature: Array  # weight' basis
     batch_score: Array  # the block's batches × genes, or no rows for a single batch

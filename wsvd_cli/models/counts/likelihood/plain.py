@@ -78,6 +78,7 @@ class PlainCounts:
             count_term=(y * (np.minimum(eta, MAX_ETA) - log_inflation)).sum(),
             log_inflation=log_inflation.sum(axis=0),
             fisher_weight=fisher_weight(mean, sigma2).sum(axis=0),
+            fitted_total=mean.sum(axis=0),
             gradient=scores.T @ design,
             curvature=weights.T @ basis,
             batch_score=in_batch @ scores,

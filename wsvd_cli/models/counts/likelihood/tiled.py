@@ -44,18 +44,19 @@ class TiledCounts(Tiles):
         sums = TiledSums(
             gradient=aligned(n_across, design.shape[1], TILE),
             curvature=aligned(n_across, basis.shape[1], TILE),
-            likelihood=np.zeros((n_across, 3, TILE)),
+            likelihood=np.zeros((n_across, 4, TILE)),
             batch_score=aligned(n_across, n_levels, TILE),
             batch_weight=aligned(n_across, n_levels, TILE),
             group_weight=aligned(n_across, n_groups, TILE),
         )
         gene_pass(self, tiled, design, basis, group.astype(np.int32), sums, aligned(WORKSPACE))
         found = TiledSums(*(from_panels(part, self.n_genes) for part in sums))
-        _, log_inflation, fisher_weight = found.likelihood
+        _, log_inflation, fisher_weight, fitted_total = found.likelihood
         return GeneDerivatives(
             count_term=_LN2 * sums.likelihood[:, 0].sum(),  # the padding holds some of it too
             log_inflation=_LN2 * log_inflation,
             fisher_weight=fisher_weight,
+            fitted_total=fitted_total,
             gradient=found.gradient.T,
             curvature=found.curvature.T,
             batch_score=found.batch_score,

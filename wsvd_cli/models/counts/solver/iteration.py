@@ -37,6 +37,7 @@ CAUTION = 0.3  # each retry shortens the step by this factor
 MAX_EXACT_RANK = 64
 _LEAST_WORTH = (0, 0, 0.7, 0.7, 0.7, 1)  # by iteration: a weak factor is given time to grow
 SETTLED_AGE = len(_LEAST_WORTH) - 1
+_LENIENCY = 0.1
 _LEAST_SIZE = 0.1  # changes are measured against at least this squared length of a cell's u·V
 
 
@@ -52,6 +53,7 @@ class Point:
     cells: State
     sums: SweepSums
     age: int = 0
+    leniency: float = 0.0  # taken from the worth that a factor needs, after dropping some did harm
     change: float = np.inf
 
     @cached_property
@@ -104,7 +106,8 @@ class Solver:
         )
         shared = CellStep(gauge, moved.genes, for_cells, moved.curvature, step_scale, self.momentum)
         cells, sums = problem.runner.sweep(problem.blocks, step_cells, shared, point.cells)
-        moved = replace(moved, cells=cells, sums=SweepSums(**sums), age=point.age + 1)
+        leniency = point.leniency + _LENIENCY * (retries > 0 and point.age > SETTLED_AGE)
+        moved = replace(moved, cells=cells, sums=SweepSums(**sums), age=point.age + 1, leniency=leniency)
         if isinstance(point.prior, Ridge):
             return replace(moved, change=_deviance_change(point, moved) / step_scale**0.5)
         return replace(moved, change=_embedding_change(point, moved, problem.n_cells) / step_scale)
@@ -140,7 +143,7 @@ class Solver:
 
         if drop and self.drop_factors and isinstance(prior, Variational):
             worth, least = prior.worth(moment, loadings), _LEAST_WORTH[min(point.age, SETTLED_AGE)]
-            kept = np.sort(np.argsort(-worth)[: max(MIN_AUTO_RANK, (worth >= least).sum())])
+            kept = np.sort(np.argsort(-worth)[: max(MIN_AUTO_RANK, (worth >= least - point.leniency).sum())])
             prior, loadings, moment = prior.keep(kept), loadings[:, kept], moment[np.ix_(kept, kept)]
             for_genes, for_cells = for_genes[:, kept], for_cells[:, kept]
 
