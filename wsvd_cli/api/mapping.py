@@ -12,7 +12,7 @@ from wsvd_cli.errors import DataError, suggestion
 from wsvd_cli.events import log
 from wsvd_cli.io.dataset import Categories, Dataset, Slot
 from wsvd_cli.models.axes import scatter_rows
-from wsvd_cli.models.mapping.comparison import Comparison
+from wsvd_cli.models.mapping.comparison import Comparison, in_order
 from wsvd_cli.models.mapping.novelty import THRESHOLD, novelty
 from wsvd_cli.models.result import Placement, Result
 
@@ -22,7 +22,7 @@ _NO_LABEL = ("", "nan", "<NA>")  # what pandas makes of a missing value on its w
 
 
 def reference_labels(reference: Dataset, fit: Result, name: str) -> Categories:
-    """The column as labels, for the cells in the fit. Only the labels that they have are kept."""
+    """The column as labels, for the cells in the fit. Those that none of them has are dropped."""
     if name not in (columns := reference.keys("obs")):
         raise DataError(
             f"{reference.name} has no obs column {name!r} for --labels. {suggestion(name, columns)}"
@@ -30,7 +30,7 @@ def reference_labels(reference: Dataset, fit: Result, name: str) -> Categories:
     column = reference.column("obs", name)
     if not isinstance(column, Categories):
         column = _numbers_as_labels(column, name)
-    codes = column.codes[fit.cells_used]
+    codes = column.codes[in_order(fit)]
     kept = np.isin(np.arange(len(column.levels)), codes) & ~np.isin(column.levels, _NO_LABEL)
     if not kept.any():
         raise DataError(f"Column {name!r} of {reference.name} is empty for every fitted cell.")
@@ -55,8 +55,7 @@ def judged(
         if labels is not None:
             from wsvd_cli.models.mapping.labels import transfer
 
-            depth = None if placed.depth is None else placed.depth[used]
-            codes[used], confidence = transfer(runner, both, labels.codes, score, depth)
+            codes[used], confidence = transfer(runner, both, labels.codes, score)
     score = scatter_rows(score, used)
     columns = {}
     if labels is not None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Runner
-from wsvd_cli.models.geometry import closeness, count_states, k_means, means, sample_cells, softmax, within
+from wsvd_cli.models.geometry import closeness, count_states, k_means, means, softmax, within
 from wsvd_cli.models.mapping.neighbours import nearest, tasks
 
 type View = Callable[[Array], Array]
@@ -24,8 +24,9 @@ _FEW = 256  # cells, for a median or a share
 _PAIRED = 10
 _SAME = 0.1  # of a spacing: two points so close are one cell
 _COMMON_ROUNDS, _STATE_ROUNDS = 2, 2
-_BANDWIDTH = 0.3  # of a state, as a share of its cells' mean squared distance from its centre
-_FEW_CELLS = 10.0  # so many paired cells earn a state half of its own shift
+_STATE_DIVISOR = 16  # states are broad, so that a new type beside one is not given a shift of its own
+_BANDWIDTH = 0.2  # of a state, as a share of its cells' mean squared distance from its centre
+_FEW_CELLS = 15.0  # so many paired cells earn a state half of its own shift
 _CLEAR = 0.3  # a shift of this many spacings is more than chance gives
 _LONE = 1.6  # one type alone is moved no further than this
 _SEVERAL_TYPES = 0.7  # the paired anchors' variance, as a share of that of all
@@ -47,7 +48,7 @@ class Anchors:
     def of(cls, points: Array, view: View) -> Self:
         points = _some(points)
         places = view(points)
-        groups = k_means(places, count_states(len(places)), steps=3)
+        groups = k_means(places, count_states(len(places) // _STATE_DIVISOR), steps=3)
         centres, bandwidth = (
             means(places, groups),
             _BANDWIDTH * float(np.trace(within(places, groups))) + 1e-20,
@@ -112,4 +113,7 @@ class Anchors:
 
 
 def _some(points: Array) -> Array:
-    return points[sample_cells(np.zeros(len(points), int), _SAMPLE)]
+    """An even sample, whatever the points' order."""
+    return points[
+        points[:, 0].argsort()[np.linspace(0, len(points) - 1, min(len(points), _SAMPLE), dtype=int)]
+    ]

@@ -17,15 +17,23 @@ class Comparison:
 
     cells: Array
     reference: Array
-    shifted: bool  # whether there was such an effect
+    shifted: bool = False  # whether there was such an effect
+    depth: Array | None = None  # of the new cells, relative to the reference's mean
 
     @classmethod
     def of(cls, runner: Runner, placed: Placement, reference: Result) -> Self:
         """Values are brought to about 1, since single precision must hold their squares."""
-        theirs = reference.embedding[reference.cells_used]
+        theirs = reference.embedding[in_order(reference)]
         scale = np.float32(np.abs(theirs).max() or 1)
         cells, theirs = placed.embedding[placed.cells_used] / scale, theirs / scale
+        depth = None if placed.depth is None else placed.depth[placed.cells_used]
         if placed.shifted is not None:
-            return cls(cells, theirs, placed.shifted)
+            return cls(cells, theirs, placed.shifted, depth)
         shift = Anchors.of(theirs, np.asarray).shift(runner, cells, declared=False)
-        return cls(cells if shift is None else cells - shift, theirs, shift is not None)
+        return cls(cells if shift is None else cells - shift, theirs, shift is not None, depth)
+
+
+def in_order(reference: Result) -> Array:
+    """The reference's used cells, in an order that does not depend on how they are stored."""
+    rows = np.flatnonzero(reference.cells_used)
+    return rows[reference.embedding[rows, 0].argsort(kind="stable")]

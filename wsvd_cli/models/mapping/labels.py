@@ -29,20 +29,18 @@ _DOUBT = 0.002  # the chance that a reference's label is wrong, for all that cro
 _NEW_BATCH, _SHALLOW = 1.2, -0.1  # the temperature's factor, and its power of a depth below the reference's
 _SHARE_STEPS = 20
 _FAVOUR = 0.25  # the power of its share by which a common label is favoured: 0 for balanced accuracy
-_NOVELTY_WIDTH = 0.12
+_NOVELTY_WIDTH = 0.07
 
 
-def transfer(
-    runner: Runner, both: Comparison, codes: Array, novelty: Array, depth: Array | None
-) -> tuple[Array, Array]:
+def transfer(runner: Runner, both: Comparison, codes: Array, novelty: Array) -> tuple[Array, Array]:
     """Each new cell's code and its confidence. `codes` are the reference's, with −1 for no label."""
     known = np.flatnonzero(codes >= 0)
     present, codes = np.unique(codes[known], return_inverse=True)
     chosen = sample_cells(codes, max(_SAMPLE, _OF_EACH_LABEL * len(present)))
     model = _Classifier.fit(runner, both.reference[known[chosen]], codes[chosen])
     warmth = np.full(len(novelty), _NEW_BATCH if both.shifted else 1, np.float32)
-    if depth is not None:
-        warmth *= depth.clip(1e-3, 1) ** _SHALLOW
+    if both.depth is not None:
+        warmth *= both.depth.clip(1e-3, 1) ** _SHALLOW
     familiar = expit((THRESHOLD - novelty) / _NOVELTY_WIDTH)
 
     def evidence(rows: Array | slice) -> Array:

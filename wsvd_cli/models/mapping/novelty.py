@@ -21,28 +21,34 @@ THRESHOLD = 1.0
 
 _SAMPLE = 4096  # cells of either side that the other is compared with
 _NEAREST, _POOLED = 5, 10
-_DENSER = 0.7  # a match counts as no closer than this share of the spacing, since a type may be enriched
+_SPARSEST = 0.9  # the quantile at which the spacing is capped, or a few stray cells would vouch for a type
+_DENSER = 0.85  # a match counts as no closer than this share of the spacing, since a type may be enriched
+_SHALLOW = 0.25  # below this depth distances count for less, as cells then fall between the types
 _PATCH = 2048  # cells among which neighbours are sought
 _REACH = 1.5  # a neighbour lies within this many times either cell's distance from the reference
 _SHARED = 0.3  # the share of a score's variance that averaging over neighbours does not remove
 _USUAL = 0.4  # the quantile of the new cells that stands for those of known types
 _BATCH_DISTANCE, _BATCH_MISFIT = 0.5, 3.0  # the most that a batch is taken to add to these scores
-_AMONG_NEW, _ALONE = 2.1, 2.8  # the mean score at which each judgement flags a cell
+_AMONG_NEW, _ALONE = 2.2, 2.6  # the mean score at which each judgement flags a cell
 _MOST_MISFIT = 5.0  # that counts in the second, or a large batch effect would be enough
+_GROSS_MISFIT = 6.0  # beyond that of the other new cells, flags a cell by itself
+_NEW_BATCH = 1.15  # raises these limits
 
 
 def novelty(runner: Runner, both: Comparison, misfit: Array) -> Array:
     """Above `THRESHOLD` for a novel cell. `misfit` has a column for each standard score of the model's."""
     distance, ratios = _distances(runner, both.cells, both.reference)
-    pooled = _pooled(runner, both.cells, distance, np.column_stack([ratios, misfit]))
-    usual = np.quantile(pooled, _USUAL, axis=0)
-    usual = usual.clip(-1.5, [_BATCH_DISTANCE] * 2 + [_BATCH_MISFIT] * misfit.shape[1])
+    if both.depth is not None:
+        ratios *= np.sqrt(both.depth / _SHALLOW).clip(max=1)[:, None]
+    pooled, count = _pooled(runner, both.cells, distance, np.column_stack([ratios, misfit])), misfit.shape[1]
+    usual = np.quantile(pooled, _USUAL, axis=0).clip(-2, [_BATCH_DISTANCE] * 2 + [_BATCH_MISFIT] * count)
     beyond = (pooled - usual) / np.hypot(1, (usual - _BATCH_DISTANCE).clip(0))  # batches hit types unevenly
-    among_new = (2 * beyond[:, 1].clip(-1) + beyond[:, 2:].sum(axis=1)) / (2 + misfit.shape[1])
+    among_new = np.average(beyond.clip(0), axis=1, weights=[1, 2] + [1] * count)
     alone = pooled - usual.clip(0) * both.shifted
-    alone = (alone[:, 0] + alone[:, 2:].clip(max=_MOST_MISFIT).sum(axis=1)) / (1 + misfit.shape[1])
-    room = 1 + 0.15 * (2 - misfit.shape[1])  # a mean of fewer scores is noisier
-    return (np.maximum(among_new / _AMONG_NEW, alone / _ALONE) / room).astype(np.float32)
+    alone = (alone[:, 0] + alone[:, 2:].clip(max=_MOST_MISFIT).sum(axis=1)) / (1 + count)
+    gross = beyond[:, 2:].max(axis=1, initial=0)
+    score = np.max([among_new / _AMONG_NEW, alone / _ALONE, gross / _GROSS_MISFIT], axis=0)
+    return (score / (_NEW_BATCH if both.shifted else 1)).astype(np.float32)
 
 
 def _distances(runner: Runner, points: Array, reference: Array) -> tuple[Array, Array]:
@@ -52,15 +58,18 @@ def _distances(runner: Runner, points: Array, reference: Array) -> tuple[Array, 
     new cells. The reference's own cells, each left out in turn, give the standard.
     """
     reference = reference[covering(runner, reference, _SAMPLE)]
-    own, apart = (part[:, 1:] for part in nearest_on(runner, reference, reference, _POOLED + 1))
-    tiny = 1e-3 * reference.std() + 1e-20
-    spacing = apart[:, :_NEAREST].mean(axis=1) + tiny
+    own, apart = (
+        part[:, len(reference) > 1 :] for part in nearest_on(runner, reference, reference, _POOLED + 1)
+    )
+    tiny = 1e-3 * reference.std() + 1e-6
+    own_distance = apart[:, :_NEAREST].mean(axis=1) + tiny
+    spacing = own_distance.clip(max=np.quantile(own_distance, _SPARSEST))
     found, apart = nearest_on(runner, points, reference, _POOLED)
     distance = apart[:, :_NEAREST].mean(axis=1) + tiny
     back = nearest_on(runner, reference, points[covering(runner, points, len(reference))], _NEAREST)[1]
     scales = spacing, np.maximum(back.mean(axis=1), _DENSER * spacing)
     ratios = np.log(np.column_stack([distance / scale[found].mean(axis=1) for scale in scales]))
-    standard = np.log(spacing / spacing[own].mean(axis=1))
+    standard = np.log(own_distance / spacing[own].mean(axis=1))
     return distance, (ratios - np.median(standard)) / (standard.std() + 0.01)
 
 
