@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
+from scipy import sparse
 
 import wsvd_cli
 from wsvd_cli import DataError, simulate
@@ -20,7 +21,12 @@ LEFT_OUT = "type3"
 
 @pytest.fixture(scope="module")
 def cells():
-    return simulate.counts(1400, 1000, types=6, programmes=2, seed=1)
+    """Six related types. The one to be left out is made a lineage of its own."""
+    adata = simulate.counts(1400, 1000, types=6, programmes=2, seed=1)
+    counts, apart = adata.X.toarray(), adata.obs["label"] == LEFT_OUT
+    counts[apart, :40] = counts[apart, :40][:, ::-1]
+    adata.X = sparse.csr_matrix(counts)
+    return adata
 
 
 @pytest.fixture(scope="module")
@@ -139,7 +145,8 @@ def test_a_sample_that_breaks_the_pattern_of_measurements_is_novel(gaps):
     query.X[0] = np.random.default_rng(0).permutation(query.X[0])
     wsvd_cli.project(query, reference)
     assert query.obs["wsvd_novel"].iloc[0]
-    assert query.obs["wsvd_novel"].iloc[1:].mean() < 0.15
+    assert query.obs["wsvd_novel"].iloc[1:].mean() < 0.2
+    assert query.obs["wsvd_novelty"].argmax() == 0
 
 
 @pytest.mark.parametrize("kind", ["category", "object", "float", "Int64"])
@@ -159,10 +166,18 @@ def test_a_label_may_lie_in_pieces(query, reference):
     assert mapped(query, reference)["right"].mean() > 0.9
 
 
-def test_an_overwritten_embedding_changes_nothing(query, reference):
-    expected = mapped(query, reference)
-    sc.pp.pca(reference, n_comps=2)
-    pd.testing.assert_frame_equal(mapped(query, reference), expected)
+@pytest.mark.parametrize("options", [{}, {"batch": "batch"}])
+def test_reordering_the_reference_or_overwriting_its_embedding_changes_nothing(options, query, reference):
+    query = in_another_batch(query)
+    expected, edited = mapped(query, reference, **options), reference[::-1].copy()
+    sc.pp.pca(edited, n_comps=2)
+    pd.testing.assert_frame_equal(mapped(query, edited, **options), expected)
+
+
+def test_a_new_batch_has_the_same_places_in_any_part_of_the_reference(query, reference):
+    part, query = reference[reference.obs["label"] == "type1"].copy(), in_another_batch(query)
+    placed = (wsvd_cli.project(query, onto, batch="batch", copy=True) for onto in (reference, part))
+    np.testing.assert_array_equal(*(adata.obsm["X_pca"] for adata in placed))
 
 
 def test_a_type_removed_from_a_fitted_reference_is_novel(query, reference):

@@ -43,6 +43,7 @@ class State:
     # Sums that a subset of the cells or genes could not give.
     cell_total: PerCell | None = None  # format 1 lacks it
     mean_total: float
+    some_factors: Array | None = None  # for new cells to start from; format 1 lacks them
     factor_squares: Array  # Σ_i u_ik²
     information: Array  # on each factor and the intercept, in a cell of mean depth
     left_out: Tallies | None = None  # of the genes outside the fit; format 1 lacks these too

@@ -31,6 +31,8 @@ from wsvd_cli.models.counts.tallies import tally_genes
 from wsvd_cli.models.design import Design
 from wsvd_cli.models.result import MAX_AUTO_RANK, Fit, principal_axes
 
+_STARTS = 2048  # cells whose factors are stored apart
+
 
 def summarise(
     solver: Solver, point: Point, trace: Trace, chosen: Selection, design: Design, coding: Coding
@@ -59,6 +61,7 @@ def summarise(
         cell_ridge=final.prior.cell_ridge,
         cell_total=chosen.cell_total,
         mean_total=chosen.gene_total.sum() / problem.n_cells,
+        some_factors=factors[:: len(factors) // _STARTS + 1].copy(),
         factor_squares=np.diag(moment),
         information=cell_information(gene_intercept[chosen.genes], genes.loadings, genes.sigma2),
     )

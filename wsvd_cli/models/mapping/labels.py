@@ -26,10 +26,15 @@ _FEW_CELLS = 5  # so many earn a label half of its weight
 _PENALTY = 1.0
 _FOLDS, _STEPS = 3, 60
 _DOUBT = 0.002  # the chance that a reference's label is wrong, for all that cross-validation can show
-_NEW_BATCH, _SHALLOW = 1.2, -0.1  # the temperature's factor, and its power of a depth below the reference's
+_POOLING = 1.1  # the mean of the folds' regressions has seen all the cells, and may be surer than each
+_NEW_BATCH, _SHALLOW = 1.1, -0.1  # the temperature's factor, and its power of a depth below the reference's
 _SHARE_STEPS = 20
 _FAVOUR = 0.25  # the power of its share by which a common label is favoured: 0 for balanced accuracy
 _NOVELTY_WIDTH = 0.07
+_FLAGGED, _SUSPECT = (
+    (0.05, 0.25),
+    (0, 0.35),
+)  # with this share of a label's cells flagged, doubt starts earlier
 
 
 def transfer(runner: Runner, both: Comparison, codes: Array, novelty: Array) -> tuple[Array, Array]:
@@ -41,13 +46,12 @@ def transfer(runner: Runner, both: Comparison, codes: Array, novelty: Array) -> 
     warmth = np.full(len(novelty), _NEW_BATCH if both.shifted else 1, np.float32)
     if both.depth is not None:
         warmth *= both.depth.clip(1e-3, 1) ** _SHALLOW
-    familiar = expit((THRESHOLD - novelty) / _NOVELTY_WIDTH)
 
     def evidence(rows: Array | slice) -> Array:
         return model.log_likelihood(both.cells[rows]) / warmth[rows, None]
 
     some = sample_cells(np.zeros(len(novelty), int), _SAMPLE)
-    log_share = np.log(_shares(evidence(some), familiar[some], np.bincount(codes) / len(codes)))
+    log_share = np.log(_shares(evidence(some), novelty[some] <= THRESHOLD, np.bincount(codes) / len(codes)))
 
     def decide(rows: slice) -> tuple[Array, Array]:
         found = evidence(rows)
@@ -55,7 +59,13 @@ def transfer(runner: Runner, both: Comparison, codes: Array, novelty: Array) -> 
         return best, softmax(found + log_share)[np.arange(len(best)), best]
 
     best, chance = map(np.concatenate, zip(*runner.map(decide, tasks(len(novelty))), strict=True))
-    return present[best], (chance * familiar).astype(np.float32)
+    return present[best], (chance * _familiar(novelty, best)).astype(np.float32)
+
+
+def _familiar(novelty: Array, label: Array) -> Array:
+    """The chance of a known type. Where a label has drawn many novel cells, those near the flag are too."""
+    flagged = np.bincount(label, novelty > THRESHOLD) / (np.bincount(label) + _FEW_CELLS)
+    return expit((THRESHOLD - np.interp(flagged, _FLAGGED, _SUSPECT)[label] - novelty) / _NOVELTY_WIDTH)
 
 
 @dataclass(frozen=True)
@@ -68,7 +78,7 @@ class _Features:
 
     @classmethod
     def of(cls, points: Array, codes: Array) -> Self:
-        centre, scale = points.mean(axis=0), float(points.var(axis=0).sum() ** 0.5) + 1e-20
+        centre, scale = points.mean(axis=0), float(points.var(axis=0).sum() ** 0.5) + 1e-6
         return cls(centre, scale, (points[sample_cells(codes, _BUMPS)] - centre) / scale)
 
     def __call__(self, points: Array) -> Array:
@@ -95,7 +105,11 @@ class _Classifier:
         held_out = np.choose(fold[:, None], [design @ fit for fit in fits])
         targets = weight[:, None] * (targets + _DOUBT * (1 / len(sizes) - targets))
         best = minimize_scalar(lambda a: -np.vdot(targets, log_softmax(a * held_out, 1)), bounds=(0.1, 3))
-        return cls(features, np.float32(best.x) * np.mean(fits, axis=0), np.log(sizes / (sizes + _FEW_CELLS)))
+        return cls(
+            features,
+            np.float32(_POOLING * best.x) * np.mean(fits, axis=0),
+            np.log(sizes / (sizes + _FEW_CELLS)),
+        )
 
     def log_likelihood(self, points: Array) -> Array:
         """Cells × labels, but for a term in each cell."""

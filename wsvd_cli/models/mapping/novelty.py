@@ -23,7 +23,7 @@ _SAMPLE = 4096  # cells of either side that the other is compared with
 _NEAREST, _POOLED = 5, 10
 _SPARSEST = 0.9  # the quantile at which the spacing is capped, or a few stray cells would vouch for a type
 _DENSER = 0.85  # a match counts as no closer than this share of the spacing, since a type may be enriched
-_SHALLOW = 0.25  # below this depth distances count for less, as cells then fall between the types
+_SHALLOW = 0.2  # below this depth distances count for less, as cells then fall between the types
 _PATCH = 2048  # cells among which neighbours are sought
 _REACH = 1.5  # a neighbour lies within this many times either cell's distance from the reference
 _SHARED = 0.3  # the share of a score's variance that averaging over neighbours does not remove
@@ -39,7 +39,7 @@ def novelty(runner: Runner, both: Comparison, misfit: Array) -> Array:
     """Above `THRESHOLD` for a novel cell. `misfit` has a column for each standard score of the model's."""
     distance, ratios = _distances(runner, both.cells, both.reference)
     if both.depth is not None:
-        ratios *= np.sqrt(both.depth / _SHALLOW).clip(max=1)[:, None]
+        ratios *= (both.depth / _SHALLOW).clip(max=1)[:, None]
     pooled, count = _pooled(runner, both.cells, distance, np.column_stack([ratios, misfit])), misfit.shape[1]
     usual = np.quantile(pooled, _USUAL, axis=0).clip(-2, [_BATCH_DISTANCE] * 2 + [_BATCH_MISFIT] * count)
     beyond = (pooled - usual) / np.hypot(1, (usual - _BATCH_DISTANCE).clip(0))  # batches hit types unevenly

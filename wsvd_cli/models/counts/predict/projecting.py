@@ -45,7 +45,8 @@ def project(
         state, (genes, position) = reference.state, _gene_side(reference, gene_map, inputs.n_batches)
         runner.require(16 * cell_params.size, 8 * 4096 * cell_params.shape[1] * (2 * HISTORY + 4))
         problem = Problem(runner, cells_of(source, used), inputs, position)
-        placer = Placer.of(genes, reference.factors, state.cell_ridge, state.cell_intercept)
+        starts = reference.factors if state.some_factors is None else state.some_factors
+        placer = Placer.of(genes, starts, state.cell_ridge, state.cell_intercept)
         placer = with_new_batches(problem, placer, max(len(coding.batch_levels), 1))
         cell_params[used] = np.concatenate(runner.sweep(problem.blocks, _place, placer)[1]["cell_params"])
         embedding[used], misfit, shifted = _embed(problem, state, placer.genes, gene_map, cell_params[used])
