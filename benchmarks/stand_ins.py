@@ -78,11 +78,19 @@ def vectors() -> None:
             self, predictor: Any, design: Array, basis: Array, group: Array, n_groups: int
         ) -> GeneDerivatives:
             by_weight = single(np.hstack([basis, group[:, None] == np.arange(n_groups)]))
-            design, totals = single(design), [0.0] * 5
+            design, totals = single(design), [0.0] * 6
             for run, y, eta, excess, score, weight, fisher in self.each_run(predictor):
+                fitted = excess.sum(axis=0) / predictor.genes.sigma2
                 log = np.log1p(excess, out=excess)
                 term = float(np.vdot(y, eta)) - float(np.vdot(y, log))
-                parts = term, log.sum(axis=0), fisher, design[run].T @ score, by_weight[run].T @ weight
+                parts = (
+                    term,
+                    log.sum(axis=0),
+                    fisher,
+                    fitted,
+                    design[run].T @ score,
+                    by_weight[run].T @ weight,
+                )
                 totals = [total + part for total, part in zip(totals, parts, strict=True)]
             *sums, gradient, weights = totals
             curvature, by_group = np.split(weights, [basis.shape[1]])

@@ -287,7 +287,8 @@ class CountModel(Penalised, CountData, Fitting):
         kind=either(AMOUNT, "auto"),
         section=SOLVER,
         help="Stop when an iteration changes the scores by less than this fraction, twice running. "
-        "auto is 0.01, or with a fixed penalty 0.005 of the residuals.",
+        "auto is 0.01, or with a fixed penalty 0.005 of the residuals. "
+        "With auto, a fit of 25,000 cells or more learns from samples first, and stops sooner.",
     )
     dispersion: Literal["gene", "common", "none"] = setting(
         default="gene",

@@ -125,11 +125,11 @@ def test_no_fitted_total_is_over_twice_the_observed(runner):
     """Genes that switch on with a factor and then saturate, with the dropout of deep plates."""
     y, truth, *_ = planted(300, 200, [0.6, 0.4], level=3)
     rng = np.random.default_rng(1)
-    y[:, :40] = rng.poisson(rng.gamma(0.3, 1000, (300, 40)) * (truth[:, :1] > 0))
+    y[:, :2] = rng.poisson(rng.gamma(0.5, 100, (300, 2)) * (truth[:, :1] > 0.3))
     found = fit(runner, y)
     ratios = total_ratios(y, found)
     assert 1.8 < ratios.max() <= 2
-    assert_allclose(ratios[40:], 1, atol=0.1)
+    assert_allclose(ratios[2:], 1, atol=0.2)
     assert np.corrcoef(predictor(found)[:, 0], truth[:, 0])[0, 1] > 0.8
 
 

@@ -24,7 +24,9 @@ class Problem:
         self.blocks: Blocks = runner.load([source, *inputs.sources()], prepare)
 
     def rows(self, rows: Array) -> Problem:
-        """The same for some of the cells."""
+        """The same for some of the cells, in their order."""
+        if len(rows) == self.n_cells:
+            return self
         source = RowSubset(self.source, rows, self.source.stored * len(rows) // self.n_cells)
         return Problem(self.runner, source, self.inputs.rows(rows), self.position)
 

@@ -54,7 +54,7 @@ def step_genes(
 
 
 def _batch_step(sums: SweepSums) -> Array:
-    """Each batch's own Newton step, less the common part that the intercept takes."""
+    """Each batch's own Newton step, in exp(offset), less the common part that the intercept takes."""
     score, weight = sums.batch_score, sums.batch_weight + DAMPING
     common = score.sum(axis=0) / (weight.sum(axis=0) + DAMPING)
-    return np.clip(score / weight - common, -1, 1)
+    return np.log1p(np.clip(score / weight - common, -0.7, 4))

@@ -19,14 +19,13 @@ from wsvd_cli.models.counts.problem import Problem
 from wsvd_cli.models.counts.regression import regress
 from wsvd_cli.models.counts.solver.cells import Cells
 from wsvd_cli.models.counts.solver.prior import Variational
-from wsvd_cli.models.eigen import Operator, Spectrum, width_for
+from wsvd_cli.models.eigen import Operator, Spectrum, noise_edge, tracy_widom, width_for
 from wsvd_cli.models.result import MAX_AUTO_RANK, MIN_AUTO_RANK
 
 _CLIP, _SIGMA2 = 4.0, 0.1  # standard deviations, under this much overdispersion
 _MOST_INFLATION = 10.0  # of a row's or column's Poisson weight, in scaling its variance up to 1
 _MIN_PASSES, _MAX_PASSES = 3, 8
 _RESIDUAL = 0.1  # of an eigenvector, over its eigenvalue's distance from the rest
-_EDGE_MARGIN = 3.0  # Tracy-Widom scales, which noise passes about once in 500 times
 # With many genes a cell the noise is narrow, and the cells' slightly unequal variances pass its edge.
 _WIDE_MARGIN, _WIDEST_MARGIN = 0.002, 0.15
 _IN_BULK = 10  # the eigenvalue that shows where the noise really ends
@@ -127,7 +126,7 @@ def _leading(multiply: Operator, size: int, most: int, wanted: Callable[[Array],
 
 def _count_above_noise(values: Array, n_cells: int, n_genes: int, margin: float = 1) -> tuple[int, float]:
     """How many eigenvalues pass the Marchenko-Pastur edge, and the variance of what they leave."""
-    edge, count = (n_cells**0.5 + n_genes**0.5) ** 2 * (1 + _EDGE_MARGIN * _tracy_widom(n_cells, n_genes)), 0
+    edge, count = noise_edge(n_cells, n_genes), 0
     for _ in range(10):
         noise = max(n_cells * n_genes - values[:count].sum(), 0) / max(
             (n_cells - count) * (n_genes - count), 1
@@ -141,13 +140,8 @@ def _is_detached(values: Array, n_cells: int, n_genes: int) -> bool:
 
     With few counts a cell, noise ends well short of the Marchenko-Pastur edge, but thins out in the same way.
     """
-    expected = (1.5 * np.pi * _IN_BULK) ** (2 / 3) * _tracy_widom(n_cells, n_genes)
+    expected = (1.5 * np.pi * _IN_BULK) ** (2 / 3) * tracy_widom(n_cells, n_genes)
     return len(values) >= _IN_BULK and bool(values[0] * (1 - 2 * expected) > values[_IN_BULK - 1])
-
-
-def _tracy_widom(n_cells: int, n_genes: int) -> float:
-    """The scale on which the largest eigenvalue of noise varies, relative to the edge."""
-    return float((n_cells**-0.5 + n_genes**-0.5) ** (1 / 3) / (n_cells**0.5 + n_genes**0.5))
 
 
 def _weigh(block: Block, _: None, shared: tuple[_Ratios, tuple[Array, Array] | None]) -> tuple[Array, Sums]:
