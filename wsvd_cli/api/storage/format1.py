@@ -108,7 +108,8 @@ def _count_state(result: Result, state: dict[str, Any], to_embedding: Array) -> 
     coding = Coding(
         state["mean_size"],
         as_array(state.get("batch_levels", []), "str"),
-        *(_numbers(state.get(name, [])) for name in ("covariate_mean", "covariate_scale")),
+        _numbers(state.get("covariate_mean", [])),
+        _numbers(state.get("covariate_scale", [])),
     )
     return _filled(
         State,

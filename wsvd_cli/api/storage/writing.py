@@ -16,7 +16,8 @@ from wsvd_cli.io.dataset import Dataset, Slot
 from wsvd_cli.models.result import Result
 
 _SCANPY_SMALL = 50  # with no more features than this, scanpy takes X itself for the embedding
-_DERIVED = {"neighbors": "uns", "X_umap": "obsm", "umap": "obsm", "X_tsne": "obsm", "X_pca_harmony": "obsm"}
+_MAPS = ("umap", "tsne", "diffmap", "pca_harmony")  # scanpy 2 drops the X_
+_DERIVED = {"neighbors": "uns"} | {prefix + name: "obsm" for name in _MAPS for prefix in ("X_", "")}
 
 
 def check_key(dataset: Dataset, key: str | None) -> None:

@@ -115,7 +115,7 @@ def learn(
     unshrink = (ridge[:, None] * factor_noise @ slopes).astype(np.float32)
     cells = cells.unshrunk(factors, unshrink)
 
-    alignment, between, corrected = None, 0, None
+    alignment, between, corrected = None, np.zeros((), np.float32), None
     to_factors = np.linalg.pinv(slopes, 1e-4).astype(np.float32)
     if n_batches > 1:
         chosen = sample_to_align(batch, _ALIGNED)

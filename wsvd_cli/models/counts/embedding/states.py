@@ -8,8 +8,9 @@ A cell's posterior mean is then x_i − Σ_s r_is (Σ_s + I/t_i)⁻¹ (x_i − �
 of state s. On the axes of Σ_s that inverse is diagonal, whatever t_i is.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -102,9 +103,9 @@ class States:
         def expected(first: int) -> list[Array]:
             runs = [slice(top, top + _RUN) for top in range(first, min(first + _TASK, len(points)), _RUN)]
             found = [self._expected(points[run], 1 / information[run]) for run in runs]
-            return list(map(sum, zip(*found, strict=True)))
+            return _added(found)
 
-        sizes, first, second = map(sum, zip(*runner.map(expected, range(0, len(points), _TASK)), strict=True))
+        sizes, first, second = _added(runner.map(expected, range(0, len(points), _TASK)))
         move = first / (sizes[:, None] + 1e-3)
         scatter = self.axes.mT @ (second - first[:, :, None] * move[:, None]) @ self.axes
         return self._of(sizes, self.centres + np.vecmat(move, self.axes), scatter)
@@ -123,3 +124,7 @@ class States:
 def _scatter(residuals: Array, share: Array) -> Array:
     inside = np.flatnonzero(share > 1e-4)
     return (residuals[inside].T * share[inside]) @ residuals[inside]
+
+
+def _added(parts: Iterable[Sequence[Array]]) -> list[Array]:
+    return [reduce(np.add, terms) for terms in zip(*parts, strict=True)]

@@ -143,7 +143,7 @@ class _Corrected:
             if whole
             else (state.mean[used].sum(), fit.gene_intercept[used], fit.loadings[used])
         )
-        return cls(factors, offset + np.log(total), *(np.float32(part) for part in (intercept, loadings)))
+        return cls(factors, offset + np.log(total), intercept.astype(np.float32), loadings.astype(np.float32))
 
     def __call__(self, rows: slice, side: Genes) -> Array:
         factors = self.factors[rows]

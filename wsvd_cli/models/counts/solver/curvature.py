@@ -58,7 +58,7 @@ class GroupedCellCurvature(CellCurvature):
     def of(cls, genes: Genes, gene_weight: Array, ridge: Array, cell_intercept: bool) -> Self:
         """`gene_weight` has a row for each group."""
         size, ridge, whole = len(ridge) + cell_intercept, np.append(ridge, 0), gene_weight.sum(axis=0)
-        metrics = np.stack(
+        metrics: Array = np.stack(
             [_metric(genes, weight) for weight in gene_weight + 1e-9 * whole], dtype=np.float64
         )
         metric = np.average(metrics, axis=0, weights=gene_weight.sum(axis=1))
