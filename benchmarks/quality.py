@@ -25,6 +25,7 @@ from typing import Any
 
 import anndata
 import numpy as np
+import pandas as pd
 import peers
 from anndata import AnnData
 from cases import LABELLED, RARE_TYPES, load, smooth_square, with_rare_types
@@ -220,7 +221,8 @@ def ingested(query: AnnData, reference: AnnData, recipe: AnnData) -> np.ndarray:
     import scanpy as sc
 
     depth = np.median(reference[:, query.var_names].X.sum(axis=1).A1)
-    values = peers.logged(query, depth).to_df().reindex(columns=recipe.var_names)
+    logs = peers.logged(query, depth).X.toarray()
+    values = pd.DataFrame(logs, query.obs_names, query.var_names).reindex(columns=recipe.var_names)
     scaled = AnnData(((values - recipe.var["mean"]) / recipe.var["std"]).fillna(0).clip(-10, 10))
     sc.tl.ingest(scaled, recipe, embedding_method="pca")
     return scaled.obsm["X_pca"]
