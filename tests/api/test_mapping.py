@@ -52,7 +52,7 @@ def redrawn(adata, rates):
 
 
 def in_another_batch(adata):
-    return redrawn(adata, np.exp(np.random.default_rng(1).normal(-0.8, 0.6, adata.n_vars)).clip(0, 1))
+    return redrawn(adata, np.exp(np.random.default_rng(1).normal(-0.4, 0.6, adata.n_vars)).clip(0, 1))
 
 
 def mapped(query, reference, labels="label", **options):

@@ -27,7 +27,7 @@ _COMMON_ROUNDS, _STATE_ROUNDS = 2, 2
 _STATE_DIVISOR = 16  # states are broad, so that a new type beside one is not given a shift of its own
 _BANDWIDTH = 0.2  # of a state, as a share of its cells' mean squared distance from its centre
 _FEW_CELLS = 15.0  # so many paired cells earn a state half of its own shift
-_CLEAR = 0.3  # a shift of this many spacings is more than chance gives
+_CLEAR, _CHANCE = 0.3, 2.5  # in spacings: the least shift that counts, and what chance adds for one cell
 _LONE = 1.6  # one type alone is moved no further than this
 _SEVERAL_TYPES = 0.7  # the paired anchors' variance, as a share of that of all
 
@@ -66,7 +66,10 @@ class Anchors:
         sample = _some(points)
         if not declared and self._holds(sample):
             return None
-        shift = np.zeros_like(sample)
+        shift, clear = (
+            np.zeros_like(sample),
+            np.hypot(_CLEAR, _CHANCE / min(len(sample), len(self.points)) ** 0.5),
+        )
         for number in range(_COMMON_ROUNDS + _STATE_ROUNDS):
             places = self.view(sample - shift)
             common, by_state, trust, breadth = self._measure(sample, places)
@@ -74,11 +77,11 @@ class Anchors:
                 np.median(np.linalg.norm(self.view(sample - common) - self.view(sample), axis=1))
                 / self.spacing
             )
-            if number == 0 and not declared and size < _CLEAR * 2 / 3:
+            if number == 0 and not declared and size < clear * 2 / 3:
                 return None
             if number == _COMMON_ROUNDS:
                 lone = breadth < _SEVERAL_TYPES
-                if (lone and size > _LONE) if declared else (lone or size < _CLEAR):
+                if (lone and size > _LONE) if declared else (lone or size < clear):
                     return None
             shift = common + (self._blend(places, by_state, trust) if number >= _COMMON_ROUNDS else 0)
 

@@ -99,7 +99,7 @@ class _Classifier:
         features, sizes = _Features.of(points, codes), np.bincount(codes)
         design, weight = features(points), 1 / (sizes + _FEW_CELLS)[codes]
         weight = (weight / weight.mean()).astype(np.float32)
-        targets = np.eye(len(sizes), dtype=np.float32)[codes]
+        targets: Array = np.eye(len(sizes), dtype=np.float32)[codes]
         fold = np.argsort(np.lexsort((np.random.default_rng(0).random(len(codes)), codes))) % _FOLDS
         fits = list(runner.map(lambda out: _regress(design, targets, weight * (fold != out)), range(_FOLDS)))
         held_out = np.choose(fold[:, None], [design @ fit for fit in fits])

@@ -31,7 +31,7 @@ _USUAL = 0.4  # the quantile of the new cells that stands for those of known typ
 _BATCH_DISTANCE, _BATCH_MISFIT = 0.5, 3.0  # the most that a batch is taken to add to these scores
 _AMONG_NEW, _ALONE = 2.2, 2.6  # the mean score at which each judgement flags a cell
 _MOST_MISFIT = 5.0  # that counts in the second, or a large batch effect would be enough
-_GROSS_MISFIT = 6.0  # beyond that of the other new cells, flags a cell by itself
+_GROSS_MISFIT = 6.0  # flags a cell by itself, whatever its neighbours are like
 _NEW_BATCH = 1.15  # raises these limits
 
 
@@ -42,11 +42,12 @@ def novelty(runner: Runner, both: Comparison, misfit: Array) -> Array:
         ratios *= (both.depth / _SHALLOW).clip(max=1)[:, None]
     pooled, count = _pooled(runner, both.cells, distance, np.column_stack([ratios, misfit])), misfit.shape[1]
     usual = np.quantile(pooled, _USUAL, axis=0).clip(-2, [_BATCH_DISTANCE] * 2 + [_BATCH_MISFIT] * count)
-    beyond = (pooled - usual) / np.hypot(1, (usual - _BATCH_DISTANCE).clip(0))  # batches hit types unevenly
+    spread = np.hypot(1, (usual - _BATCH_DISTANCE).clip(0))  # a batch hits the types unevenly
+    beyond = (pooled - usual) / spread
     among_new = np.average(beyond.clip(0), axis=1, weights=[1, 2] + [1] * count)
     alone = pooled - usual.clip(0) * both.shifted
     alone = (alone[:, 0] + alone[:, 2:].clip(max=_MOST_MISFIT).sum(axis=1)) / (1 + count)
-    gross = beyond[:, 2:].max(axis=1, initial=0)
+    gross = ((misfit - usual[2:].clip(0)) / spread[2:]).max(axis=1, initial=0)
     score = np.max([among_new / _AMONG_NEW, alone / _ALONE, gross / _GROSS_MISFIT], axis=0)
     return (score / (_NEW_BATCH if both.shifted else 1)).astype(np.float32)
 
