@@ -94,8 +94,11 @@ def _check_size(runner: Runner, chosen: Selection, coding: Coding, rank: int | N
 
 
 def _climb(problem: Problem, options: Options) -> tuple[Solver, Point, Trace]:
-    if options.penalty is None and options.tol is None and (found := _climb_from_sample(problem, options)):
-        return found
+    if options.penalty is None and options.tol is None and (found := _begin_from_samples(problem, options)):
+        solver, point = found
+        return solver, *iterate(
+            point, solver.advance, max_iter=options.max_iter, tol=_LAST_TOLERANCE, patience=1
+        )
     solver, point = _begin(problem, spectral_start(problem, options.rank, options.seed), options)
     tol = options.tol if options.tol is not None else _TOLERANCE[type(point.prior)]
     return solver, *iterate(
@@ -103,7 +106,7 @@ def _climb(problem: Problem, options: Options) -> tuple[Solver, Point, Trace]:
     )
 
 
-def _climb_from_sample(problem: Problem, options: Options) -> tuple[Solver, Point, Trace] | None:
+def _begin_from_samples(problem: Problem, options: Options) -> tuple[Solver, Point] | None:
     """None if the cells are too few, or their structure too faint, for a sample to stand for them."""
     if not (samples := choose_samples(problem, options.seed)):
         return None
@@ -114,8 +117,7 @@ def _climb_from_sample(problem: Problem, options: Options) -> tuple[Solver, Poin
     with muted():  # it ends before the final test of the factors' worth, which more cells may pass
         point, _ = iterate(point, solver.advance, max_iter=SETTLED_AGE, tol=0)
     larger = [_solver(part, options, momentum=0) for part in (*map(problem.rows, samples[1:]), problem)]
-    point, solver = carry_over(point, sample, larger), larger[-1]
-    return solver, *iterate(point, solver.advance, max_iter=options.max_iter, tol=_LAST_TOLERANCE, patience=1)
+    return larger[-1], carry_over(point, sample, larger)
 
 
 def _solver(problem: Problem, options: Options, momentum: float = MOMENTUM) -> Solver:

@@ -17,7 +17,7 @@ from wsvd_cli.models.counts.solver.placing import Placer
 _LEAST_GROWTH = 2.5
 _IN_EACH_BATCH = 20
 _UNUSUAL_SHARE = 0.125
-_TRUSTED_COUNT = 3.0  # in the sample, of a gene in a batch
+_LEAST_SPREAD = 0.3  # few batches say little of how their mixes differ
 
 
 def first_size(n_cells: int) -> float:
@@ -71,7 +71,7 @@ def _factors(problem: Problem, point: Point) -> Array:
 
 def _on_more_cells(point: Point, factors: Array, sample: Problem, solver: Solver) -> Point:
     problem = solver.problem
-    genes = _with_rare_genes_reset(point.genes, sample, problem)
+    genes = _with_levels_renewed(point.genes, sample, problem)
     prior = point.prior.for_cells(problem.n_cells, problem.weight(genes.sigma2), genes.loadings)
     placer = Placer.of(genes, factors, prior.cell_ridge, solver.cell_intercept)
     cells, _ = problem.runner.sweep(problem.blocks, _placed, placer)
@@ -84,14 +84,24 @@ def _placed(block: Block, _: None, placer: Placer) -> tuple[Cells, Sums]:
     return Cells.at(placer.guess(block)[0]), {}
 
 
-def _with_rare_genes_reset(genes: Genes, sample: Problem, problem: Problem) -> Genes:
-    """Where the sample has next to no counts, the mean count of all the cells is the better intercept."""
-    null = problem.null_genes(genes.sigma2, 0)
-    plain = null.effects[:, 0] - np.minimum((genes.loadings**2).sum(axis=1), 1) / 2
-    doubt = _TRUSTED_COUNT / (_TRUSTED_COUNT + sample.batch_totals)
+def _with_levels_renewed(genes: Genes, sample: Problem, problem: Problem) -> Genes:
+    """Where the sample has few counts of a gene in a batch, all the cells' mean count says more of its level.
+
+    That mean also holds the batch's mix of cells, so it weighs less for a gene in which the mixes differ.
+    """
+    level, counts = _levels(genes), sample.batch_totals
+    by_factors = level - _levels(sample.null_genes(genes.sigma2, 0))
+    expected = -np.minimum((genes.loadings**2).sum(axis=1), 1) / 2
+    typical = ((counts * by_factors).sum(axis=0) + expected) / (counts.sum(axis=0) + 1)
+    spread = (counts * (by_factors - typical) ** 2).sum(axis=0) / (
+        counts.sum(axis=0) + 1
+    ) + _LEAST_SPREAD / len(counts)
+    change = (_levels(problem.null_genes(genes.sigma2, 0)) + typical - level) / (1 + counts * spread)
     if len(genes.batch_offsets):
-        away = plain + null.batch_offsets - genes.effects[:, 0] - genes.batch_offsets
-        return replace(genes, batch_offsets=genes.batch_offsets + doubt**2 * away)
-    effects = genes.effects.copy()
-    effects[:, 0] += doubt[0] ** 2 * (plain - effects[:, 0])
-    return replace(genes, effects=effects)
+        return replace(genes, batch_offsets=genes.batch_offsets + change)
+    return replace(genes, effects=genes.effects + np.pad(change.T, ((0, 0), (0, genes.effects.shape[1] - 1))))
+
+
+def _levels(genes: Genes) -> Array:
+    """Batches × genes: the intercept and the offset together."""
+    return genes.effects[:, 0] + (genes.batch_offsets if len(genes.batch_offsets) else np.zeros((1, 1)))
