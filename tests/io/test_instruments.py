@@ -19,9 +19,10 @@ def fitted(public_data, tmp_path):
 
 @pytest.mark.parametrize("name", ["htseq_summary_rows", "ercc_rows", "length_only", "geo_coords"])
 def test_a_plate_with_more_in_it_gives_the_scores_of_the_clean_one(name, fitted):
-    expected = fitted("plate_clean.tsv").obsm["X_pca"]
-    assert expected.shape == (60, 2)
-    assert_allclose(fitted(f"{name}.tsv").obsm["X_pca"], expected, atol=1e-3)
+    expected, found = fitted("plate_clean.tsv").obsm, fitted(f"{name}.tsv").obsm
+    assert expected["wsvd_factors"].shape == (60, 2)
+    for slot in ("wsvd_factors", "X_pca"):
+        assert_allclose(found[slot], expected[slot], atol=1e-3)
 
 
 @pytest.mark.parametrize(

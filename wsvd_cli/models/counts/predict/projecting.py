@@ -22,6 +22,7 @@ from wsvd_cli.models.result import Fit, Placement
 from wsvd_cli.models.stats import measure_matrix
 
 _TOLERANCE = 0.15  # standard deviations, in a cell's last step
+_FROM_ANY_START = 0.003  # format 1 starts from the cells that it still has, which must then leave no trace
 
 
 def project(
@@ -45,10 +46,13 @@ def project(
         state, (genes, position) = reference.state, _gene_side(reference, gene_map, inputs.n_batches)
         runner.require(16 * cell_params.size, 8 * 4096 * cell_params.shape[1] * (2 * HISTORY + 4))
         problem = Problem(runner, cells_of(source, used), inputs, position)
-        starts = reference.factors if state.some_factors is None else state.some_factors
+        starts, tolerance = state.some_factors, _TOLERANCE
+        if starts is None:
+            starts, tolerance = reference.factors, _FROM_ANY_START
         placer = Placer.of(genes, starts, state.cell_ridge, state.cell_intercept)
         placer = with_new_batches(problem, placer, max(len(coding.batch_levels), 1))
-        cell_params[used] = np.concatenate(runner.sweep(problem.blocks, _place, placer)[1]["cell_params"])
+        _, found = runner.sweep(problem.blocks, _place, (placer, tolerance))
+        cell_params[used] = np.concatenate(found["cell_params"])
         embedding[used], misfit, shifted = _embed(problem, state, placer.genes, gene_map, cell_params[used])
     return Placement(
         factors=cell_params[FACTORS].copy(),
@@ -61,8 +65,9 @@ def project(
     )
 
 
-def _place(block: Block, _: None, placer: Placer) -> tuple[None, Sums]:
-    return None, {"cell_params": [placer.place(block, _TOLERANCE)]}
+def _place(block: Block, _: None, shared: tuple[Placer, float]) -> tuple[None, Sums]:
+    placer, tolerance = shared
+    return None, {"cell_params": [placer.place(block, tolerance)]}
 
 
 def _embed(
