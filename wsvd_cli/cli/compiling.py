@@ -23,6 +23,7 @@ _COMMANDS = (
     # The counts are many enough for single precision, which a small --tol rules out.
     "fit counts.h5ad -k 3 --max-iter 3 -o fit.h5ad",
     "fit counts.h5ad -k 3 --max-iter 3 --tol 1e-6 -o fit.h5ad",
+    "fit counts.h5ad --se-layer se --zeros-missing --transform none -k 3 --max-iter 3 -o fit.h5ad",
     "ppca counts.h5ad -o fit.h5ad",
     "fit gaps.csv --se errors.csv -o fit.h5ad",
     "project gaps.csv --se errors.csv --reference fit.h5ad -o out.h5ad",
@@ -46,8 +47,9 @@ def compile_everything(app: typer.Typer) -> None:
 
 def _write_inputs() -> None:
     adata = simulate.counts(1000, 1000, nonzeros=30, types=3, batches=2)
-    adata.write_h5ad("counts.h5ad")
     counts = sparse.csr_array(adata.X)
+    adata.layers["se"] = counts.sqrt()
+    adata.write_h5ad("counts.h5ad")
     table = pd.DataFrame(counts.toarray(), adata.obs_names, adata.var_names)
     table.to_csv("counts.csv")
     Path("mtx").mkdir()
