@@ -64,9 +64,6 @@ def fit(runner: Runner, data: Data, options: Options) -> Fit[State]:
         position = positions(np.flatnonzero(chosen.genes), source.shape[1])
         problem = Problem(runner, cells_of(source, chosen.cells), inputs, position)
     with stage("fitting"):
-        if options.rank is None and options.penalty is not None:
-            log.info("Choosing the rank by empirical Bayes, before fitting with the given penalty.")
-            options = replace(options, rank=_climb(problem, replace(options, penalty=None))[1].rank)
         solver, point, trace = _climb(problem, options)
         if options.dispersion != "none":
             point = with_totals_limited(problem, point)
@@ -99,11 +96,25 @@ def _climb(problem: Problem, options: Options) -> tuple[Solver, Point, Trace]:
         return solver, *iterate(
             point, solver.advance, max_iter=options.max_iter, tol=_LAST_TOLERANCE, patience=1
         )
-    solver, point = _begin(problem, spectral_start(problem, options.rank, options.seed), options)
+    if options.rank is None and options.penalty is not None:
+        solver, point = _begin_from_default(problem, options, options.penalty)
+    else:
+        solver, point = _begin(problem, spectral_start(problem, options.rank, options.seed), options)
     tol = options.tol if options.tol is not None else _TOLERANCE[type(point.prior)]
     return solver, *iterate(
         point, solver.advance, max_iter=options.max_iter, tol=tol, min_iter=solver.min_iter
     )
+
+
+def _begin_from_default(problem: Problem, options: Options, penalty: float) -> tuple[Solver, Point]:
+    """The default fit gives the rank, and the start. Maximum likelihood keeps its own start."""
+    log.info("Choosing the rank by empirical Bayes, before fitting with the given penalty.")
+    _, point, _ = _climb(problem, replace(options, penalty=None))
+    options, loadings = replace(options, rank=point.rank), point.genes.loadings
+    if not penalty:
+        return _begin(problem, spectral_start(problem, point.rank, options.seed), options)
+    solver, prior = _solver(problem, options), Ridge(penalty, loadings.shape)
+    return solver, solver.start(point.genes, point.dispersion, prior, point.cells, loadings.T @ loadings)
 
 
 def _begin_from_samples(problem: Problem, options: Options) -> tuple[Solver, Point] | None:
