@@ -53,7 +53,7 @@ def test_the_scripts_fit_and_report_under_an_awkward_name(tmp_path):
     settings = json.loads(record.read_text())["parameters"]
     assert (settings["threads"], settings["memory"]) == (1, 2**31)
     (page,) = run_task("report", "script", fitted, tmp_path / "report")
-    assert "Did it work?" in page.read_text()
+    assert "Can it be trusted?" in page.read_text()
 
 
 @pytest.mark.parametrize(("module", "endings"), [("poissonfit", ["h5ad", "json"]), ("report", ["html"])])
