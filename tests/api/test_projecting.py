@@ -46,9 +46,9 @@ def test_repeated_names_match_only_in_identical_lists():
 
 
 def test_an_absent_gene_is_not_a_zero(counts, fitted):
-    absent = wsvd_cli.project(counts[:, :160], fitted, copy=True)
-    counts.X = counts.X.multiply(np.arange(counts.n_vars) < 160).tocsr()
-    assert distance(absent, fitted) < distance(wsvd_cli.project(counts, fitted, copy=True), fitted)
+    absent = wsvd_cli.project(counts[:, :100], fitted, copy=True)
+    counts.X = counts.X.multiply(np.arange(counts.n_vars) < 100).tocsr()
+    assert distance(absent, fitted) < 0.8 * distance(wsvd_cli.project(counts, fitted, copy=True), fitted)
 
 
 def test_too_little_overlap_gives_the_counts(counts, fitted):
