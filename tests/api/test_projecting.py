@@ -6,10 +6,8 @@ from wsvd_cli import DataError, UsageError
 from wsvd_cli.api.matching import positions
 
 
-def distance(found, expected):
-    return np.linalg.norm(found.obsm["X_pca"] - expected.obsm["X_pca"]) / np.linalg.norm(
-        expected.obsm["X_pca"]
-    )
+def distance(found, expected, slot="X_pca"):
+    return np.linalg.norm(found.obsm[slot] - expected.obsm[slot]) / np.linalg.norm(expected.obsm[slot])
 
 
 @pytest.mark.parametrize("function", [wsvd_cli.poisson_fit, wsvd_cli.fit, wsvd_cli.ppca])
@@ -46,9 +44,12 @@ def test_repeated_names_match_only_in_identical_lists():
 
 
 def test_an_absent_gene_is_not_a_zero(counts, fitted):
-    absent = wsvd_cli.project(counts[:, :100], fitted, copy=True)
-    counts.X = counts.X.multiply(np.arange(counts.n_vars) < 100).tocsr()
-    assert distance(absent, fitted) < 0.8 * distance(wsvd_cli.project(counts, fitted, copy=True), fitted)
+    present = np.arange(counts.n_vars) % 2 == 0
+    absent = wsvd_cli.project(counts[:, present], fitted, copy=True)
+    counts.X = counts.X.multiply(present).tocsr()
+    zeroed = wsvd_cli.project(counts, fitted, copy=True)
+    assert distance(absent, fitted, "wsvd_factors") < 0.7 * distance(zeroed, fitted, "wsvd_factors")
+    assert distance(absent, fitted) < distance(zeroed, fitted)
 
 
 def test_too_little_overlap_gives_the_counts(counts, fitted):
