@@ -1,7 +1,8 @@
 """A cell's profile, log(1 + r/π) for each gene, and its coordinates on the profiles' principal axes.
 
 r is the entry's posterior rate, so a marker that shares its pattern with no other gene still counts. The
-pseudo-count π is a quarter of the gene's Poisson standard deviation, at the cell's depth. It also holds the
+pseudo-count π is a quarter of the gene's Poisson standard deviation, times the cell's exp(a). Its total would
+not do: a few abundant genes make that noisy, and all the profile would move with it. π also holds the
 covariates' effects, and the part of the batch's offsets that no change of the factors could imitate.
 """
 
@@ -15,7 +16,7 @@ from scipy import sparse
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Blocks, Runner, Sums
 from wsvd_cli.models.counts.likelihood.block import Block
-from wsvd_cli.models.counts.likelihood.parameters import POISSON, Genes
+from wsvd_cli.models.counts.likelihood.parameters import FACTORS, INTERCEPT, POISSON, Genes
 from wsvd_cli.models.eigen import Spectrum, noise_edge, width_for
 
 _PSEUDO_COUNT = 0.25
@@ -31,12 +32,12 @@ def split_offsets(genes: Genes, weight: Array) -> tuple[Array, Array]:
     design = genes.design_for_cells.astype(np.float64)
     root = np.sqrt(weight)[:, None]
     shift = np.linalg.lstsq(design * root, genes.batch_offsets.T * root, 1e-6)[0].T
-    return shift[:, :-1], genes.batch_offsets - shift @ design.T
+    return shift[FACTORS], genes.batch_offsets - shift[FACTORS] @ genes.loadings.T
 
 
 @dataclass(frozen=True)
 class Profiler:
-    """The two predictors that give a block its profiles: that of the fit, and log π less the depth."""
+    """The two predictors that give a block its profiles: that of the fit, and log π less a."""
 
     genes: Genes
     pseudo: Genes
@@ -48,7 +49,7 @@ class Profiler:
 
     def runs(self, block: Block, cell_params: Array) -> Iterator[tuple[Array, Array]]:
         fitted = block.predictor(cell_params, self.genes)
-        return block.counts.profiles(fitted, block.predictor(block.offset[:, None], self.pseudo))
+        return block.counts.profiles(fitted, block.predictor(cell_params[INTERCEPT][:, None], self.pseudo))
 
 
 def principal_axes(runner: Runner, blocks: Blocks, cell_params: Array, profiler: Profiler) -> Array:
