@@ -40,6 +40,7 @@ benchmark-speed: ARGS = command classic passes startup --data $(DATA)
 benchmark-wide: ARGS = ranks shapes python formats compiling
 benchmark-quality: ARGS = embedding label-free seeds rare atlas peaks smoothness noise denoising transfer stopping --data $(DATA)
 benchmark-integration: ARGS = batches splits --data $(DATA)
+benchmark-mapping: ARGS = novelty labels calibration awkward --data $(DATA)
 benchmark-gaussian: ARGS = simulation weighted missing real large --data $(DATA) --rscript $(RSCRIPT)
 benchmark-proteomics: ARGS = hidden batches --data $(DATA)
 benchmark-reading: ARGS = benchmarks/work/reading

@@ -52,6 +52,13 @@ def check_reclustering(folder):
     assert obs["subtype"].notna().tolist() == (obs["label"] == "type1").tolist()
 
 
+def check_labels(folder):
+    found = pd.read_csv(folder / "labels.csv", index_col=0)["cell_type"]
+    truth = anndata.read_h5ad(folder / "study.h5ad").obs.query("sample == 'treated2'")["label"]
+    assert found.notna().mean() > 0.7
+    assert (found.to_numpy() == truth.to_numpy())[found.notna()].mean() > 0.95
+
+
 def check_seurat(folder):
     adata, cells = (
         anndata.read_h5ad(folder / "study.h5ad"),
@@ -65,6 +72,7 @@ def check_seurat(folder):
 CHECKS = {
     "From a sample sheet to clusters and markers": check_clusters_and_markers,
     "Reclustering one cell type": check_reclustering,
+    "Labelling new cells": check_labels,
     "Handing over to Seurat": check_seurat,
 }
 

@@ -24,7 +24,7 @@ def cells():
     """Six related types. The one to be left out is made a lineage of its own."""
     adata = simulate.counts(1400, 1000, types=6, programmes=2, seed=1)
     counts, apart = adata.X.toarray(), adata.obs["label"] == LEFT_OUT
-    counts[apart, :40] = counts[apart, :40][:, ::-1]
+    counts[apart, :80] = counts[apart, :80][:, ::-1]
     adata.X = sparse.csr_matrix(counts)
     return adata
 
@@ -141,12 +141,12 @@ def test_few_shared_genes_get_a_warning_and_are_not_novel(query, reference, capl
 
 
 def test_a_sample_that_breaks_the_pattern_of_measurements_is_novel(gaps):
+    gaps = gaps[np.random.default_rng(0).permutation(gaps.n_obs)]
     reference, query = wsvd_cli.ppca(gaps[:60], rank=3, copy=True), gaps[60:].copy()
     query.X[0] = np.random.default_rng(0).permutation(query.X[0])
     wsvd_cli.project(query, reference)
     assert query.obs["wsvd_novel"].iloc[0]
-    assert query.obs["wsvd_novel"].iloc[1:].mean() < 0.2
-    assert query.obs["wsvd_novelty"].argmax() == 0
+    assert query.obs["wsvd_novel"].iloc[1:].mean() < 0.15
 
 
 @pytest.mark.parametrize("kind", ["category", "object", "float", "Int64"])

@@ -26,7 +26,6 @@ _FEW_CELLS = 5  # so many earn a label half of its weight
 _PENALTY = 1.0
 _FOLDS, _STEPS = 3, 60
 _DOUBT = 0.002  # the chance that a reference's label is wrong, for all that cross-validation can show
-_POOLING = 1.1  # the mean of the folds' regressions has seen all the cells, and may be surer than each
 _NEW_BATCH, _SHALLOW = 1.1, -0.1  # the temperature's factor, and its power of a depth below the reference's
 _SHARE_STEPS = 20
 _FAVOUR = 0.25  # the power of its share by which a common label is favoured: 0 for balanced accuracy
@@ -92,6 +91,7 @@ class _Classifier:
     features: _Features
     coefficients: Array
     log_prior: Array  # of the labels, as they were weighted
+    sharpness: float
 
     @classmethod
     def fit(cls, runner: Runner, points: Array, codes: Array) -> Self:
@@ -102,18 +102,17 @@ class _Classifier:
         targets: Array = np.eye(len(sizes), dtype=np.float32)[codes]
         fold = np.argsort(np.lexsort((np.random.default_rng(0).random(len(codes)), codes))) % _FOLDS
         fits = list(runner.map(lambda out: _regress(design, targets, weight * (fold != out)), range(_FOLDS)))
-        held_out = np.choose(fold[:, None], [design @ fit for fit in fits])
-        targets = weight[:, None] * (targets + _DOUBT * (1 / len(sizes) - targets))
-        best = minimize_scalar(lambda a: -np.vdot(targets, log_softmax(a * held_out, 1)), bounds=(0.1, 3))
-        return cls(
-            features,
-            np.float32(_POOLING * best.x) * np.mean(fits, axis=0),
-            np.log(sizes / (sizes + _FEW_CELLS)),
+        log_prior = np.log(sizes / (sizes + _FEW_CELLS))
+        held_out = np.choose(fold[:, None], [design @ fit for fit in fits]) - log_prior
+        targets = targets + _DOUBT * (1 / len(sizes) - targets)
+        best = minimize_scalar(
+            lambda scale: -np.vdot(targets, log_softmax(scale * held_out + np.log(sizes), 1)), bounds=(0.1, 3)
         )
+        return cls(features, np.mean(fits, axis=0), log_prior, best.x)
 
     def log_likelihood(self, points: Array) -> Array:
         """Cells × labels, but for a term in each cell."""
-        return self.features(points) @ self.coefficients - self.log_prior
+        return self.sharpness * (self.features(points) @ self.coefficients - self.log_prior)
 
 
 def _regress(design: Array, targets: Array, weight: Array) -> Array:
