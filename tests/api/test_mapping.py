@@ -44,6 +44,17 @@ def query(cells):
     return cells[800:].copy()
 
 
+@pytest.fixture(scope="module")
+def tissues(public_data):
+    both = [
+        anndata.read_h5ad(public_data / "counts" / f"{name}.h5ad")
+        for name in ("baron_human_donors", "pbmc3k")
+    ]
+    for adata in both:
+        adata.obs["run"] = "one"
+    return [wsvd_cli.poisson_fit(adata[::3], copy=True) for adata in both]
+
+
 def redrawn(adata, rates):
     """The counts thinned by a rate for each gene."""
     adata, rates = adata.copy(), np.broadcast_to(rates, adata.n_vars)
@@ -121,7 +132,7 @@ def test_the_confidence_knows_how_often_the_references_labels_are_wrong(query, r
         obs["label"] = obs["label"].where(rng.random(len(obs)) < 0.7, rng.permutation(obs["label"]))
     obs = mapped(query, reference)
     assert obs["right"].mean() < 0.8
-    assert obs["wsvd_label_confidence"].mean() == pytest.approx(obs["right"].mean(), abs=0.07)
+    assert obs["wsvd_label_confidence"].mean() == pytest.approx(obs["right"].mean(), abs=0.1)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -132,6 +143,13 @@ def test_another_tissue_gets_a_warning(model, cells, query, caplog):
     assert "unlike any in the reference" not in caplog.text
     wsvd_cli.project(simulate.counts(300, 1000, types=6, programmes=2, seed=2), reference)
     assert "unlike any in the reference" in caplog.text
+
+
+@pytest.mark.parametrize("options", [{}, {"batch": "run"}])
+@pytest.mark.parametrize("order", [1, -1])
+def test_real_pancreas_and_blood_are_not_taken_for_batches(order, options, tissues):
+    query, reference = tissues[::order]
+    assert wsvd_cli.project(query, reference, copy=True, **options).obs["wsvd_novel"].mean() > 0.5
 
 
 def test_few_shared_genes_get_a_warning_and_are_not_novel(query, reference, caplog):

@@ -32,11 +32,15 @@ _BATCH_DISTANCE, _BATCH_MISFIT = 0.5, 3.0  # the most that a batch is taken to a
 _AMONG_NEW, _ALONE = 2.2, 2.6  # the mean score at which each judgement flags a cell
 _MOST_MISFIT = 5.0  # that counts in the second, or a large batch effect would be enough
 _GROSS_MISFIT = 6.0  # flags a cell by itself, whatever its neighbours are like
+_REMOTE = 5.0  # as does this distance from the model's states, in a cell and its neighbours
 _NEW_BATCH = 1.15  # raises these limits
 
 
 def novelty(runner: Runner, both: Comparison, misfit: Array) -> Array:
-    """Above `THRESHOLD` for a novel cell. `misfit` has a column for each standard score of the model's."""
+    """Above `THRESHOLD` for a novel cell.
+
+    `misfit` holds the model's standard scores: of the residuals, and perhaps of the distance from its states.
+    """
     distance, ratios = _distances(runner, both.cells, both.reference)
     if both.depth is not None:
         ratios *= (both.depth / _SHALLOW).clip(max=1)[:, None]
@@ -46,9 +50,10 @@ def novelty(runner: Runner, both: Comparison, misfit: Array) -> Array:
     beyond = (pooled - usual) / spread
     among_new = np.average(beyond.clip(0), axis=1, weights=[1, 2] + [1] * count)
     alone = pooled - usual.clip(0) * both.shifted
+    remote = alone[:, 3:].max(axis=1, initial=0)
     alone = (alone[:, 0] + alone[:, 2:].clip(max=_MOST_MISFIT).sum(axis=1)) / (1 + count)
     gross = ((misfit - usual[2:].clip(0)) / spread[2:]).max(axis=1, initial=0)
-    score = np.max([among_new / _AMONG_NEW, alone / _ALONE, gross / _GROSS_MISFIT], axis=0)
+    score = np.max([among_new / _AMONG_NEW, alone / _ALONE, gross / _GROSS_MISFIT, remote / _REMOTE], axis=0)
     return (score / (_NEW_BATCH if both.shifted else 1)).astype(np.float32)
 
 

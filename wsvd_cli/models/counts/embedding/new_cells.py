@@ -12,6 +12,7 @@ from wsvd_cli.models.mapping.batches import Anchors
 
 _TASK, _RUN = 2048, 256  # cells
 _STANDARD = 1024  # anchors, to which remoteness is scaled
+_REMOTE = 1.5  # cells that a shift leaves this remote differ by more than their batch
 
 
 def measure_new(
@@ -44,8 +45,14 @@ def align_new(
         anchors = Anchors.of(embedder.anchors, embedder.sphere)
     for code in unaligned:
         rows = np.flatnonzero(batch == code)
-        if (shift := anchors.shift(runner, points[rows], declared=code >= n_known)) is not None:
-            points[rows], shifted = points[rows] - shift, True
+        if (shift := anchors.shift(runner, points[rows], declared=code >= n_known)) is None:
+            continue
+        moved = Measured(points[rows] - shift, cells.information[rows])
+        if (
+            np.median(remoteness(runner, embedder, moved.rows(slice(None, None, len(rows) // _RUN + 1))))
+            < _REMOTE
+        ):
+            points[rows], shifted = moved.coordinates, True
     return Measured(points, cells.information), shifted
 
 

@@ -76,7 +76,8 @@ def _embed(
     """The embedding, the columns of misfit, and whether a new batch was shifted."""
     runner, batch, shifted = problem.runner, problem.inputs.batch, None
     rows = gene_map[np.argsort(problem.position)[-len(genes.sigma2) :]]
-    misfit = [surprise(problem, genes, state.mean[rows], cell_params)]
+    n_known = max(len(state.coding.batch_levels), 1)
+    misfit = [surprise(problem, genes, state.mean[rows], cell_params, n_known)]
     if (embedder := state.embedder) is None:
         mix = np.zeros((problem.inputs.n_batches, len(state.to_embedding)))
         if state.batch_mix is not None:  # a new batch's factors are not centred
@@ -84,7 +85,7 @@ def _embed(
         embedding = (cell_params[FACTORS] + mix[batch]) @ state.to_embedding
     else:
         cells = measure_new(problem, embedder, genes, embedder.row[rows], cell_params)
-        cells, shifted = align_new(runner, embedder, cells, batch, max(len(state.coding.batch_levels), 1))
+        cells, shifted = align_new(runner, embedder, cells, batch, n_known)
         embedding = embedder.embed(runner, cells)
         misfit.append(remoteness(runner, embedder, cells))
     if state.markers:

@@ -10,19 +10,27 @@ import numpy as np
 
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
+from wsvd_cli.models.counts.embedding.profiles import split_offsets
 from wsvd_cli.models.counts.likelihood.block import Block
+from wsvd_cli.models.counts.likelihood.dispersion import fisher_weight
 from wsvd_cli.models.counts.likelihood.parameters import INTERCEPT, Genes
 from wsvd_cli.models.counts.problem import Problem
 
 _TRACE = 0.02  # c, in counts
 _FITTED = -0.7  # the usual standard score, since a cell's factors have been fitted to its counts
+_MOST_OFFSET = 0.7
 _DEPTHS = 32
 
 
-def surprise(problem: Problem, genes: Genes, mean: Array, cell_params: Array) -> Array:
-    """A standard score for each cell. `mean` is the genes' in a cell whose offset is 0."""
+def surprise(problem: Problem, genes: Genes, mean: Array, cell_params: Array, n_known: int) -> Array:
+    """A standard score for each cell. `mean` is the genes' in a cell whose offset is 0.
+
+    The offsets of batches from `n_known` on are held down, or they would explain a new type's markers away.
+    """
     runner, blocks, offset = problem.runner, problem.blocks, problem.inputs.offset
-    traced = replace(genes, sigma2=np.full(len(mean), 1 / _TRACE))
+    excess = (split_offsets(genes, fisher_weight(mean, genes.sigma2))[1] - _MOST_OFFSET).clip(0)
+    excess[:n_known] = 0
+    traced = replace(genes, batch_offsets=genes.batch_offsets - excess, sigma2=np.full(len(mean), 1 / _TRACE))
     score = np.concatenate(
         runner.sweep(blocks, _score, traced, runner.split(blocks, cell_params))[1]["score"]
     )
