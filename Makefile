@@ -36,7 +36,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 # One at a time, on an idle machine. `make benchmark-scale ARGS=dask` gives a script other arguments.
-benchmark-speed: ARGS = command classic passes startup --data $(DATA)
+benchmark-speed: ARGS = command sampling peaks classic passes startup --data $(DATA)
 benchmark-wide: ARGS = ranks shapes python formats compiling
 benchmark-quality: ARGS = embedding label-free seeds rare atlas peaks smoothness noise denoising transfer stopping --data $(DATA)
 benchmark-integration: ARGS = batches splits --data $(DATA)

@@ -47,8 +47,8 @@ class Alignment:
     by_state: Array  # batches × states × coordinates
 
     @classmethod
-    def fit(cls, points: Array, batch: Array, n_batches: int, *, first_fixed: bool = False) -> Self:
-        """The batches meet in the middle, or with `first_fixed` the others move to the first."""
+    def fit(cls, points: Array, batch: Array, n_batches: int) -> Self:
+        """The batches meet in the middle."""
         order = np.argsort(batch, kind="stable")
         points, batch = points[order], batch[order]
         parts, in_batch = _runs(batch, n_batches), members(batch, n_batches)
@@ -62,7 +62,7 @@ class Alignment:
 
             sizes = in_batch.T @ shares + 1e-6
             seen = np.array([shares[part].T @ points[part] for part in parts]) / sizes[..., None]
-            presence, say = _presence(sizes, first_fixed)
+            presence, say = _presence(sizes)
             nearness = _nearness(aligned, shares, groups)
             evidence = presence * (1 - say) / nearness.sum(axis=1)  # a type counts once, whatever its size
             common, by_state = _shifts(seen, say, evidence, common)
@@ -95,13 +95,11 @@ def _blended(shares: Array, by_state: Array, parts: list[slice]) -> Array:
     )
 
 
-def _presence(sizes: Array, first_fixed: bool) -> tuple[Array, Array]:
+def _presence(sizes: Array) -> tuple[Array, Array]:
     """Batches × states: how surely the batch has the state, and its say in where the state lies."""
     totals, enough = sizes.sum(axis=1, keepdims=True), sizes / (sizes + _FEW_CELLS)
     abundance = sizes / (totals + _FEW_CELLS)
     presence = enough / (1 + (_SCARCE * abundance.max(axis=0) / (abundance + 1e-12)) ** 2)
-    if first_fixed:
-        return presence * enough[0], np.eye(len(sizes), 1, dtype=np.float32) + 0 * sizes
     say = presence * np.sqrt(totals) + 1e-20
     return presence, say / say.sum(axis=0)
 

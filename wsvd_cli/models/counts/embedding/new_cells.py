@@ -27,7 +27,7 @@ def measure_new(
         uncentred = (
             cell_params + np.pad(mix, ((0, 0), (0, 1)))[problem.inputs.batch] if len(mix) else cell_params
         )
-        cells.coordinates[:] += _predicted(runner, embedder, absent, uncentred, problem.inputs.offset)
+        cells.coordinates[:] += _predicted(runner, embedder, absent, uncentred)
     return cells.unshrunk(cell_params[FACTORS], embedder.unshrink)
 
 
@@ -75,15 +75,14 @@ def remoteness(runner: Runner, embedder: Embedder, aligned: Measured) -> Array:
     return (distances(aligned) - np.median(standard)) / (standard.std() + 0.01)
 
 
-def _predicted(runner: Runner, embedder: Embedder, rows: Array, cell_params: Array, offset: Array) -> Array:
+def _predicted(runner: Runner, embedder: Embedder, rows: Array, cell_params: Array) -> Array:
     """What the genes `rows` would add to the coordinates, were their rates as the factors predict."""
     profiler = profiles.unobserved(embedder.intercept[rows], embedder.loadings[rows], embedder.mean[rows])
     shared = profiler, embedder.axes[rows]
 
     def predict(top: int) -> Array:
-        cells = slice(top, top + _TASK)
-        return profiles.measure(
-            profiles.without_counts(offset[cells], len(rows)), cell_params[cells], shared
-        )[1]["coordinates"][0]
+        cells = cell_params[top : top + _TASK]
+        _, found = profiles.measure(profiles.without_counts(len(cells), len(rows)), cells, shared)
+        return found["coordinates"][0]
 
-    return np.concatenate(list(runner.map(predict, range(0, len(offset), _TASK))))
+    return np.concatenate(list(runner.map(predict, range(0, len(cell_params), _TASK))))

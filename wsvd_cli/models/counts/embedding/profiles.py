@@ -87,12 +87,10 @@ def unobserved(intercept: Array, loadings: Array, mean: Array) -> Profiler:
     return Profiler.of(Genes(intercept[:, None], loadings, none, np.full(len(mean), POISSON)), mean, none)
 
 
-def without_counts(offset: Array, n_genes: int) -> Block:
-    """Cells of these depths, for an `unobserved` profiler."""
-    rows, batch = sparse.csr_array((len(offset), n_genes), dtype=np.float32), np.zeros(len(offset), np.int32)
-    return Block.prepare(
-        rows, offset, batch, np.empty((len(offset), 0)), position=np.arange(n_genes), n_batches=1
-    )
+def without_counts(n_cells: int, n_genes: int) -> Block:
+    """Cells for an `unobserved` profiler."""
+    rows, zeros = sparse.csr_array((n_cells, n_genes), dtype=np.float32), np.zeros(n_cells, np.int32)
+    return Block.prepare(rows, zeros, zeros, np.empty((n_cells, 0)), position=np.arange(n_genes), n_batches=1)
 
 
 def _moments(block: Block, cell_params: Array, shared: tuple[Profiler, Array]) -> tuple[None, Sums]:
