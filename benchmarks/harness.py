@@ -76,14 +76,14 @@ def wsvd(command: str, source: Path, output: Path, *options: object, **environme
     return Run(python("-m", "wsvd_cli", *arguments, **environment), json.loads(log.read_text()))
 
 
-def medians(repeats: int, *jobs: Callable[[], Any]) -> list[float]:
-    """The seconds that each job takes. They run in turn, after one round to warm up."""
-    seconds = np.empty((repeats + 1, len(jobs)))
+def medians(repeats: int, *jobs: Callable[[], Any], warm_ups: int = 1) -> list[float]:
+    """The seconds that each job takes. They run in turn, after rounds that are not counted."""
+    seconds = np.empty((warm_ups + repeats, len(jobs)))
     for repeat, number in np.ndindex(seconds.shape):
         began = time.perf_counter()
         jobs[number]()
         seconds[repeat, number] = time.perf_counter() - began
-    return list(np.median(seconds[1:], axis=0))
+    return list(np.median(seconds[warm_ups:], axis=0))
 
 
 def old_peer(name: str, **arguments: Any) -> dict[str, Any]:

@@ -48,12 +48,14 @@ def command(options: argparse.Namespace) -> None:
     inputs = {name: options.data / "counts" / f"{name}.h5ad" for name in ("pbmc3k", "kang_ifnb")}
     output = options.folder / "out.h5ad"
     header("Data", "`wsvd poisson-fit`", "Our peak memory", *SCANPY_ROUTES, "Ours over the fastest")
-    for name, path in (_large(options) if options.files else inputs | _large(options)).items():
+    for name, path in (inputs | _large(options)).items():
+        path.read_bytes()  # the first data set warms all other caches
         runs: list[Any] = []
         ours, *theirs = medians(
             options.repeats,
             lambda runs=runs, path=path: runs.append(wsvd("poisson-fit", path, output)),
             *(partial(python, "-c", script, path, output) for script in SCANPY_ROUTES.values()),
+            warm_ups=name == "pbmc3k",
         )
         times = (f"{seconds:.1f} s" for seconds in theirs)
         row(name, f"{ours:.1f} s", f"{runs[-1].gigabytes:.2f} GB", *times, f"{ours / min(theirs):.2f}")
@@ -185,7 +187,7 @@ def main() -> None:
     )
     parser.add_argument("tables", nargs="+", choices=tables)
     parser.add_argument("--data", type=Path, help="holds counts/")
-    parser.add_argument("--files", type=Path, nargs="+", help="h5ad files to time in place of the usual ones")
+    parser.add_argument("--files", type=Path, nargs="+", help="h5ad files in place of the simulated one")
     parser.add_argument("--folder", type=Path, default=WORK)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from wsvd_cli.engine.source import Array
 
-_SOFTENING = 0.5  # of the mean squared length
+_SOFTENING = 0.25  # of the mean squared length
 _SHARPNESS = 50.0  # of k-means' soft assignments, against the mean squared distance to a centre
 
 
@@ -85,7 +85,7 @@ def closeness(points: Array, centres: Array) -> Array:
 
 def count_states(n_cells: int) -> int:
     """Enough for a continuum to be covered, and few enough for each to have a covariance."""
-    return min(max(round(n_cells**0.5), 2), 64)
+    return min(max(round(1.5 * n_cells**0.5), 2), 64)
 
 
 def k_means(points: Array, count: int, steps: int, draw: int = 0) -> Array:

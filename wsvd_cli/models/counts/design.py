@@ -65,15 +65,13 @@ class Coding:
         design = _labels_as_batches(design) if self.labels_are_batches else design
         sizes = totals if design.size_factors is None else design.size_factors
         covariates = np.empty((len(totals), 0)) if design.covariates is None else design.covariates
-        numbers = {str(level): number for number, level in enumerate(self.batch_levels)} or {"": 0}
-        batch = np.zeros(len(totals), np.int32)
+        batch, n_batches = np.zeros(len(totals), np.int32), max(len(self.batch_levels), 1)
         if design.batch is not None:
-            renumbered = [numbers.setdefault(str(level), len(numbers)) for level in design.batch.levels]
-            batch = np.array(renumbered, np.int32)[design.batch.codes]
+            batch, n_batches = design.batch.numbered(
+                self.batch_levels if len(self.batch_levels) else np.array([""])
+            )
         offset = np.log(np.maximum(sizes / self.mean_size, 1e-12))
-        return CellInputs(
-            offset, batch, len(numbers), (covariates - self.covariate_mean) / self.covariate_scale
-        )
+        return CellInputs(offset, batch, n_batches, (covariates - self.covariate_mean) / self.covariate_scale)
 
 
 def _labels_as_batches(design: Design) -> Design:
