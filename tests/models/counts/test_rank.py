@@ -89,3 +89,10 @@ def test_clear_types_are_structure_at_few_counts_a_cell_and_noise_is_not(runner,
     y.data[:] = np.random.default_rng(0).binomial(y.data.astype(int), depth / y.sum(axis=1).mean())
     assert fit(runner, y).state.supported_rank > 0
     assert fit(runner, dealt_out(y)).state.supported_rank == 0
+
+
+def test_noise_in_a_few_abundant_genes_is_no_structure(runner):
+    rng = np.random.default_rng(0)
+    rate = rng.lognormal(-0.5, 0.7, 400) * rng.lognormal(0, 0.3, (1500, 1))
+    rate[:, :3] *= 200 * rng.gamma(2, 0.5, (1500, 3))
+    assert fit(runner, rng.poisson(rate).astype(float)).state.supported_rank == 0

@@ -53,7 +53,7 @@ def summarise(
         cell_intercept=solver.cell_intercept,
         dispersion=final.dispersion.kind,
         log_sigma2_centre=final.dispersion.centre,
-        supported_rank=report_support(problem, final, factors),
+        supported_rank=report_support(problem, final, cell_params),
         to_embedding=to_embedding,
         mean=chosen.gene_total / problem.n_cells,
         batch_offsets=_if_any(batch_offsets.T.astype(np.float32), chosen.genes),
