@@ -10,8 +10,7 @@ from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
 from wsvd_cli.models.axes import scatter_rows
 from wsvd_cli.models.counts.design import Coding
-from wsvd_cli.models.counts.embedding.embedder import batch_mix, learn
-from wsvd_cli.models.counts.embedding.markers import set_apart
+from wsvd_cli.models.counts.finishing import embedded
 from wsvd_cli.models.counts.likelihood.block import Block
 from wsvd_cli.models.counts.likelihood.parameters import (
     FACTORS,
@@ -25,7 +24,7 @@ from wsvd_cli.models.counts.selection import Selection
 from wsvd_cli.models.counts.solver.cells import Cells, Gauge
 from wsvd_cli.models.counts.solver.iteration import Point, Solver
 from wsvd_cli.models.counts.solver.prior import Prior, Ridge
-from wsvd_cli.models.counts.state import State, cell_information, stored_cells, stored_genes
+from wsvd_cli.models.counts.state import State, cell_information
 from wsvd_cli.models.counts.support import report_support
 from wsvd_cli.models.counts.tallies import tally_genes
 from wsvd_cli.models.design import Design
@@ -97,53 +96,7 @@ def summarise(
         state=_with_prior(state, final.prior, chosen.genes),
     )
     weight = point.sums.fisher_weight / problem.n_cells
-    if isinstance(final.prior, Ridge):
-        return _with_batch_mix(problem, fit, weight) if len(batch_offsets) and state.supported_rank else fit
-    if state.supported_rank:
-        fit = _with_embedding(problem, fit, weight, MAX_AUTO_RANK if solver.drop_factors else fit.rank)
-    return _with_markers(problem, fit)
-
-
-def _with_embedding(problem: Problem, fit: Fit[State], weight: Array, width: int) -> Fit[State]:
-    """The fit with the embedding of its cells' posteriors, in place of the principal axes of U V'."""
-    cells, genes = fit.cells_used, fit.genes_used
-    side, cell_params = stored_genes(fit, np.flatnonzero(genes)), stored_cells(fit)[cells]
-    found = learn(problem, side, cell_params, weight, fit.state.cell_ridge, genes, width)
-    corrected = None if found.corrected_factors is None else scatter_rows(found.corrected_factors, cells)
-    state = replace(fit.state, embedder=found.embedder, corrected_factors=corrected)
-    return _embedded(fit, found.embedding, found.axes, found.variance, state)
-
-
-def _with_markers(problem: Problem, fit: Fit[State]) -> Fit[State]:
-    """The fit with any small states set apart that only their own marker genes show."""
-    genes = fit.genes_used
-    if found := set_apart(problem, fit.embedding[fit.cells_used], fit.axes[genes], fit.variance, genes):
-        return _embedded(fit, *found[1:], replace(fit.state, markers=found[0]))
-    return fit
-
-
-def _with_batch_mix(problem: Problem, fit: Fit[State], weight: Array) -> Fit[State]:
-    """The fit with U V' as its embedding, after each batch has had its mix of cell types given back."""
-    cells, genes, batch = fit.cells_used, fit.genes_used, problem.inputs.batch
-    side, factors = stored_genes(fit, np.flatnonzero(genes)), fit.factors[cells]
-    mix = batch_mix(side, weight, factors, batch, fit.state.to_embedding)
-    factors = factors + mix[batch]
-    to_embedding, axes, variance = principal_axes(np.atleast_2d(np.cov(factors.T)), side.loadings)
-    state = replace(
-        fit.state, to_embedding=to_embedding, batch_mix=mix, corrected_factors=scatter_rows(factors, cells)
-    )
-    return _embedded(fit, factors @ to_embedding.astype(np.float32), axes, variance, state)
-
-
-def _embedded(fit: Fit[State], embedding: Array, axes: Array, variance: Array, state: State) -> Fit[State]:
-    return replace(
-        fit,
-        embedding=scatter_rows(embedding, fit.cells_used),
-        axes=scatter_rows(axes, fit.genes_used),
-        variance=variance,
-        variance_ratio=fit.variance_ratio.sum() * variance / max(variance.sum(), 1e-300),
-        state=state,
-    )
+    return embedded(problem, fit, weight, MAX_AUTO_RANK if solver.drop_factors else fit.rank)
 
 
 def _if_any(values: Array, used: Array) -> Array | None:

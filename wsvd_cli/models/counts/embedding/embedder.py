@@ -67,7 +67,6 @@ class Embedder:
     total: float  # their count in a mean cell
 
     unshrink: Array  # the factors times this, over the information, is what their prior took
-    to_factors: Array  # a change of the coordinates times this is the change of the factors
     alignment: Alignment | None = None
     anchors: Array  # some cells' aligned coordinates, for new batches to be aligned to
     anchor_information: Array
@@ -98,16 +97,11 @@ def learn(
     problem: Problem, genes: Genes, cell_params: Array, weight: Array, ridge: Array, used: Array, width: int
 ) -> Embedded:
     """Embed the problem's cells in at most `width` columns. `used` marks its genes among the input's."""
-    runner, batch, n_batches = problem.runner, problem.inputs.batch, problem.inputs.n_batches
+    runner, batch = problem.runner, problem.inputs.batch
     sample, factors = sample_cells(batch, _SAMPLE), cell_params[FACTORS]
     mix, own_offsets = profiles.split_offsets(genes, weight)
-    depth = np.exp(problem.inputs.offset)
-    mean = problem.mean / np.minimum(depth, _DEEPEST * np.median(depth)).mean() ** 2
-    profiler = profiles.Profiler.of(genes, mean, own_offsets)
-    part = problem if len(sample) == problem.n_cells else problem.rows(sample)
-    axes = profiles.principal_axes(runner, part.blocks, cell_params[sample], profiler)
-    state = runner.split(problem.blocks, cell_params)
-    cells = Measured.of(runner.sweep(problem.blocks, profiles.measure, (profiler, axes), state)[1])
+    mean = _typical_mean(problem)
+    axes, cells = _measure(problem, sample, cell_params, profiles.Profiler.of(genes, mean, own_offsets))
 
     uncentred = factors + mix.astype(np.float32)[batch] if len(mix) else factors
     slopes, own = _regress(cells.coordinates[sample], uncentred[sample])
@@ -116,19 +110,16 @@ def learn(
     cells = cells.unshrunk(factors, unshrink)
 
     alignment, between, corrected = None, np.zeros((), np.float32), None
-    to_factors = np.linalg.pinv(slopes, 1e-4).astype(np.float32)
-    if n_batches > 1:
+    if problem.inputs.n_batches > 1:
         chosen = sample_to_align(batch, _ALIGNED)
-        alignment = Alignment.fit(cells.coordinates[chosen], batch[chosen], n_batches)
+        alignment = Alignment.fit(cells.coordinates[chosen], batch[chosen], problem.inputs.n_batches)
         shift = shifts(runner, alignment, cells.coordinates, batch)
         cells.coordinates[:] -= shift
-        between, corrected = np.cov(shift[sample].T), uncentred - shift @ to_factors
+        between = np.cov(shift[sample].T)
+        corrected = uncentred - shift @ np.linalg.pinv(slopes, 1e-4).astype(np.float32)
 
-    points, information = cells.rows(sample)
-    shares = k_means(points @ power(np.cov(points.T), -0.2), count_states(len(points)), steps=6)
-    noise = slopes.T @ factor_noise @ slopes + within(own, shares) * np.median(information)
-    noise_root = power(noise, 0.5)
-    states = States.fit(runner, points @ np.linalg.inv(noise_root), information, shares)
+    points, information = some = cells.rows(sample)
+    noise_root, states = _fit_states(runner, some, slopes.T @ factor_noise @ slopes, own)
     posterior = _posterior(runner, cells, noise_root, states)
     sphere = Sphere.of(posterior[sample], power(noise_root @ states.pooled @ noise_root + 4 * between, -0.25))
     places = sphere(posterior)
@@ -145,7 +136,6 @@ def learn(
         weight=weight,
         axes=axes,
         unshrink=unshrink,
-        to_factors=to_factors,
         alignment=alignment,
         anchors=points[anchors],
         anchor_information=information[anchors],
@@ -180,6 +170,30 @@ def shifts(runner: Runner, alignment: Alignment, points: Array, batch: Array) ->
     ):
         shift[rows] = found
     return shift
+
+
+def _typical_mean(problem: Problem) -> Array:
+    """The genes' means, raised as far as a few absurdly deep cells have lowered all the others' offsets."""
+    depth = np.exp(problem.inputs.offset)
+    return problem.mean / np.minimum(depth, _DEEPEST * np.median(depth)).mean() ** 2
+
+
+def _measure(
+    problem: Problem, sample: Array, cell_params: Array, profiler: profiles.Profiler
+) -> tuple[Array, Measured]:
+    """The axes of the sample's profiles, and every cell on them."""
+    runner, part = problem.runner, problem if len(sample) == problem.n_cells else problem.rows(sample)
+    axes = profiles.principal_axes(runner, part.blocks, cell_params[sample], profiler)
+    state = runner.split(problem.blocks, cell_params)
+    return axes, Measured.of(runner.sweep(problem.blocks, profiles.measure, (profiler, axes), state)[1])
+
+
+def _fit_states(runner: Runner, cells: Measured, from_factors: Array, own: Array) -> tuple[Array, States]:
+    """The root of the noise, and the states. What varies of the `own` deviations within a state is noise."""
+    points, information = cells
+    shares = k_means(points @ power(np.cov(points.T), -0.2), count_states(len(points)), steps=6)
+    noise_root = power(from_factors + within(own, shares) * np.median(information), 0.5)
+    return noise_root, States.fit(runner, points @ np.linalg.inv(noise_root), information, shares)
 
 
 def _regress(coordinates: Array, factors: Array) -> tuple[Array, Array]:
