@@ -58,4 +58,5 @@ def test_awkward_batches_give_finite_results(runner, penalty):
     imputed = impute(runner, y, found, batches(codes), sd=True)
     assert all(np.isfinite(values).all() for values in (*imputed.values(), found.state.batch_offsets))
     assert imputed["value"][codes == 1, :10].mean() < 0.02
-    assert explained(truth[3:], found.embedding[3:]) > 0.85
+    assert explained(truth[3:], found.factors[3:]) > 0.85
+    assert explained(truth[3:], found.embedding[3:]) > 0.8  # which need not be linear in them

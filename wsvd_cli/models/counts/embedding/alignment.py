@@ -31,7 +31,7 @@ from wsvd_cli.models.geometry import (
 _EXPONENTS = (0.5, 0.5, 0.25, 0.25, 0, 0, -0.125, -0.125)  # of the covariance within batches, by round
 _BANDWIDTH = 0.2  # of a state, as a share of its cells' mean squared distance from its centre
 _FEW_CELLS = 3.0  # so many earn a batch half of its shift in a state
-_SCARCE = 0.05  # as does this share of the abundance that the state has in the batch where it is commonest
+_SCARCE = 0.03  # as does this share of the abundance that the state has in the batch where it is commonest
 _COMPOSITION = 0.0075  # the variance of a difference in mix, as a share of the variance among the cells
 _REASSIGNMENTS = 3
 
@@ -54,7 +54,8 @@ class Alignment:
         parts, in_batch = _runs(batch, n_batches), members(batch, n_batches)
         aligned, common = points, np.zeros((n_batches, points.shape[1]), np.float32)
         for exponent in _EXPONENTS:
-            sphere = Sphere.of(aligned, power(within(aligned, in_batch), exponent))
+            covariance = within(aligned, in_batch)
+            sphere = Sphere.of(aligned, power(covariance, exponent))
             places = sphere(aligned)
             groups = k_means(places, count_states(len(points)), steps=3)
             centres, bandwidth = means(places, groups), _BANDWIDTH * float(np.trace(within(places, groups)))
@@ -66,6 +67,7 @@ class Alignment:
             nearness = _nearness(aligned, shares, groups)
             evidence = presence * (1 - say) / nearness.sum(axis=1)  # a type counts once, whatever its size
             common, by_state = _shifts(seen, say, evidence, common)
+            common = _beyond_chance(common, covariance, sizes.sum(axis=1))
             around = _local_covariance(points - common[batch], groups, parts, nearness**2)
             noise = _sampling_variance((in_batch.T @ shares**2) / sizes**2, say, around)
             by_state = _held_back(by_state, around, noise, evidence) * presence[..., None]
@@ -119,6 +121,14 @@ def _shifts(seen: Array, say: Array, evidence: Array, common: Array) -> tuple[Ar
         step = np.vecmat(evidence, rest) / (evidence.sum(axis=1, keepdims=True) + 0.01)
         common = common + step
     return common, rest - step[:, None]
+
+
+def _beyond_chance(common: Array, covariance: Array, sizes: Array) -> Array:
+    """Shrink the shifts of batches so small that their few cells could lie there by chance, and drift."""
+    variances, axes = np.linalg.eigh(covariance)
+    chance = variances.clip(0) / (sizes[:, None] + 1)
+    size = np.square(common).mean() + 1e-12
+    return ((common @ axes * (size / (size + chance))) @ axes.T).astype(np.float32)
 
 
 def _local_covariance(points: Array, groups: Array, parts: list[slice], nearness: Array) -> Array:
