@@ -53,7 +53,11 @@ class Profiler:
 
 
 def principal_axes(runner: Runner, blocks: Blocks, cell_params: Array, profiler: Profiler) -> Array:
-    """Genes × axes, orthonormal: one for each factor, and further ones that pass the edge of even noise."""
+    """Genes × axes: one of unit length for each factor, and further ones that pass the edge of even noise.
+
+    Those keep only their variance above the first that is left out, as in probabilistic PCA. Their
+    eigenvalues lie close together, so a sharp cut would make the embedding hang on which come first.
+    """
     state, (n_genes, rank) = runner.split(blocks, cell_params), profiler.genes.loadings.shape
     count, n_cells, whole = min(rank + _EXTRA_AXES, n_genes), len(cell_params), 0.0
 
@@ -69,8 +73,10 @@ def principal_axes(runner: Runner, blocks: Blocks, cell_params: Array, profiler:
     for _ in range(_PASSES - 1):
         spectrum = spectrum.extended(n_genes - spectrum.basis.shape[1])
     noise = (whole - spectrum.values[:rank].sum()) / max((n_cells - rank) * (n_genes - rank), 1)
-    count = rank + np.count_nonzero(spectrum.values[rank:count] > noise * noise_edge(n_cells, n_genes))
-    return np.ascontiguousarray(spectrum.vectors(count), np.float32)
+    floor = max(noise * noise_edge(n_cells, n_genes), spectrum.values[count:].max(initial=0))
+    further = spectrum.values[rank:count]
+    lengths = np.append(np.ones(rank), np.sqrt(1 - floor / further[further > floor]))
+    return np.ascontiguousarray(spectrum.vectors(len(lengths)) * lengths, np.float32)
 
 
 def measure(block: Block, cell_params: Array, shared: tuple[Profiler, Array]) -> tuple[None, Sums]:

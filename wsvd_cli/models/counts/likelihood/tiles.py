@@ -113,13 +113,13 @@ def _sort(
             first_place = cell % TILE * TILE
             for at in range(np.uint64(offsets[cell]), np.uint64(offsets[cell + 1])):
                 gene = position[np.uint32(columns[at])]
-                # Entries that are left out share the last bin, which is cheaper than a branch.
+                # Entries that are left out overwrite one place at the end, which is cheaper than a branch.
                 kept = first_bin + gene // TILE * BINS + (values[at] > _LARGE_COUNT)
                 slot = np.uint64((kept if gene >= 0 else len(starts) - 3) + 2 - filling)
                 if filling:
                     to = np.uint64(starts[slot])
                     places[to], counts[to] = first_place + gene % TILE, values[at]
-                starts[slot] += 1
+                starts[slot] += gene >= 0
         if not filling:
             for later in range(1, len(starts)):
                 starts[later] += starts[later - 1]
