@@ -48,8 +48,10 @@ benchmark-scale: ARGS = sizes
 benchmark-report: ARGS = --data $(DATA)
 benchmark-libraries: ARGS = vectors cholesky dask
 
-# The two variables would hold every tool's OpenBLAS to kernels for another CPU.
+# pip compiles the peers' bytecode, but not an editable package's. The two variables would hold every tool's
+# OpenBLAS to kernels for another CPU.
 $(BENCHMARKS): benchmark-%: $(PEERS)/.installed-peers
+	$(PEERS)/bin/python -m compileall -q wsvd_cli
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PEERS)/bin/python benchmarks/$*.py $(ARGS)
 
 peers: $(PEERS)/.installed-peers

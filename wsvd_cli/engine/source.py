@@ -84,8 +84,11 @@ class RowSubset:
     def read(self, start: int, stop: int) -> Rows:
         rows = self.rows[start:stop]
         reach = max(1, _BLOCK_ENTRIES * self.source.shape[0] // max(2 * self.source.stored, 1))
+        reach = self.source.shape[0] if isinstance(self.source, MemorySource) else reach  # it reads for free
         runs = np.split(rows, np.flatnonzero(np.diff((rows - rows[0]) // reach)) + 1)
         parts = [self.source.read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs]
+        if len(parts) == 1:
+            return parts[0]
         return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, "csr")
 
 

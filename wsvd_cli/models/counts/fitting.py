@@ -15,7 +15,7 @@ from wsvd_cli.models.counts.design import Coding
 from wsvd_cli.models.counts.likelihood.dispersion import Dispersion
 from wsvd_cli.models.counts.problem import Problem, cells_of, positions
 from wsvd_cli.models.counts.selection import Selection, select
-from wsvd_cli.models.counts.solver.iteration import SETTLED_AGE, Point, Solver
+from wsvd_cli.models.counts.solver.iteration import Point, Solver
 from wsvd_cli.models.counts.solver.prior import Prior, Ridge, Variational
 from wsvd_cli.models.counts.solver.sampling import carry_over, choose_samples
 from wsvd_cli.models.counts.solver.start import Start, spectral_start
@@ -30,6 +30,7 @@ from wsvd_cli.models.stats import MatrixStats
 
 MAX_RANK = 200
 _TOLERANCE = {Variational: 0.01, Ridge: 0.005}
+_SAMPLE_PASSES, _SAMPLE_ITERATIONS = 5, 4  # a sample's own error outweighs what more would gain
 _LAST_TOLERANCE = 0.04  # after a sample, whose error one iteration cuts to about a fifth
 
 
@@ -122,11 +123,12 @@ def _begin_from_samples(problem: Problem, options: Options) -> tuple[Solver, Poi
     if not (samples := choose_samples(problem, options.seed)):
         return None
     sample = problem.rows(samples[0])
-    if (start := spectral_start(sample, options.rank, options.seed)).above_noise < MIN_AUTO_RANK:
+    start = spectral_start(sample, options.rank, options.seed, _SAMPLE_PASSES)
+    if start.above_noise < MIN_AUTO_RANK:
         return None
     solver, point = _begin(sample, start, options)
     with muted():  # it ends before the final test of the factors' worth, which more cells may pass
-        point, _ = iterate(point, solver.advance, max_iter=SETTLED_AGE, tol=0)
+        point, _ = iterate(point, solver.advance, max_iter=_SAMPLE_ITERATIONS, tol=0)
     larger = [_solver(part, options, momentum=0) for part in (*map(problem.rows, samples[1:]), problem)]
     return larger[-1], carry_over(point, sample, larger)
 

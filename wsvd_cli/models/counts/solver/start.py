@@ -69,7 +69,7 @@ class _Columns:
         return cls(sums["crossed"], regression, np.maximum(variance, 1 / most)[:, None] ** -0.5)
 
 
-def spectral_start(problem: Problem, rank: int | None, seed: int) -> Start:
+def spectral_start(problem: Problem, rank: int | None, seed: int, passes: int = _MAX_PASSES) -> Start:
     """Start with `rank` factors, or with as many as stand above the noise."""
     runner, blocks, n_cells, n_genes = problem.runner, problem.blocks, problem.n_cells, len(problem.mean)
     n_batches = problem.inputs.n_batches
@@ -93,7 +93,7 @@ def spectral_start(problem: Problem, rank: int | None, seed: int) -> Start:
         supported, _ = _count_above_noise(values, n_free, n_genes, margin)
         return rank or min(max(supported, MIN_AUTO_RANK), MAX_AUTO_RANK, n_genes)
 
-    spectrum = _leading(multiply, n_genes, rank or MAX_AUTO_RANK, wanted, seed)
+    spectrum = _leading(multiply, n_genes, rank or MAX_AUTO_RANK, wanted, seed, passes)
     values = spectrum.values[: spectrum.width]
     rank, (above_noise, noise) = wanted(values), _count_above_noise(values, n_free, n_genes)
     detached = _is_detached(values, n_free, n_genes)
@@ -109,12 +109,14 @@ def spectral_start(problem: Problem, rank: int | None, seed: int) -> Start:
     return Start(loadings, prior, cells, above_noise, detached)
 
 
-def _leading(multiply: Operator, size: int, most: int, wanted: Callable[[Array], int], seed: int) -> Spectrum:
+def _leading(
+    multiply: Operator, size: int, most: int, wanted: Callable[[Array], int], seed: int, passes: int
+) -> Spectrum:
     """Pass over the cells until the `wanted` eigenvectors, of at `most` so many, forget the seed."""
     spectrum = Spectrum.begin(multiply, size, width_for(most, LANES), seed, np.float32)
-    for passes in range(1, _MAX_PASSES):
+    for done in range(1, passes):
         values = spectrum.values[: spectrum.width]
-        if passes < _MIN_PASSES:
+        if done < _MIN_PASSES:
             spectrum = spectrum.extended()
             continue
         rank = wanted(values)  # nearly known by now, so fewer directions may do
