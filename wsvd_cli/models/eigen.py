@@ -49,7 +49,7 @@ class Spectrum:
         if size <= max(_WHOLE_BELOW, (_MAX_BLOCKS + 1) * width):
             basis: Array = np.eye(size, dtype=dtype)
         else:
-            basis = np.linalg.qr(np.random.default_rng(seed).normal(size=(size, width))).Q.astype(dtype)
+            basis = orthonormal(np.random.default_rng(seed).normal(size=(size, width)).astype(dtype))
         return cls.within(operator, basis, width)
 
     @classmethod
@@ -109,11 +109,24 @@ class Spectrum:
         return replace(self, basis=self.basis @ turn, images=self.images @ turn, projected=np.diag(values))
 
 
+def orthonormal(columns: Array) -> Array:
+    """The Q of a QR. Two rounds by Cholesky are far quicker than reflections, which dependent columns need."""
+    found = columns
+    for _ in range(2):
+        gram = (found.T @ found).astype(np.float64)
+        lengths = np.sqrt(np.diag(gram)) + np.finfo(columns.dtype).tiny ** 0.5
+        gram /= np.outer(lengths, lengths)
+        if not np.linalg.eigvalsh(gram)[0] > 1000 * np.finfo(columns.dtype).eps:
+            return np.linalg.qr(columns).Q
+        found = found @ (np.linalg.inv(np.linalg.cholesky(gram)) / lengths).T.astype(columns.dtype)
+    return found
+
+
 def _orthonormal_to(basis: Array, fresh: Array) -> Array:
     """Orthonormal columns that extend `basis` to span `fresh`."""
     overlap = basis.T @ fresh
     for _ in range(2):  # once is not enough for residuals that are mostly rounding error
-        fresh = np.linalg.qr(fresh - basis @ overlap).Q
+        fresh = orthonormal(fresh - basis @ overlap)
         overlap = basis.T @ fresh
         if np.abs(overlap).max() < 100 * np.finfo(basis.dtype).eps:
             return fresh

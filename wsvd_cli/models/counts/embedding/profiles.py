@@ -17,7 +17,7 @@ from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Blocks, Runner, Sums
 from wsvd_cli.models.counts.likelihood.block import Block
 from wsvd_cli.models.counts.likelihood.parameters import FACTORS, INTERCEPT, POISSON, Genes
-from wsvd_cli.models.eigen import Spectrum, noise_edge, width_for
+from wsvd_cli.models.eigen import Spectrum, noise_edge, orthonormal, width_for
 
 _PSEUDO_COUNT = 0.25
 _EXTRA_AXES = 15  # beyond the factors: for genes' own deviations, and for the bend of the logarithm
@@ -69,7 +69,7 @@ def principal_axes(runner: Runner, blocks: Blocks, cell_params: Array, profiler:
 
     guess = np.random.default_rng(0).normal(size=(n_genes, min(width_for(count), n_genes)))
     guess[:, :rank] = profiler.genes.loadings
-    spectrum = Spectrum.within(covariance, np.linalg.qr(guess).Q.astype(np.float32), guess.shape[1])
+    spectrum = Spectrum.within(covariance, orthonormal(guess).astype(np.float32), guess.shape[1])
     for _ in range(_PASSES - 1):
         spectrum = spectrum.extended(n_genes - spectrum.basis.shape[1])
     noise = (whole - spectrum.values[:rank].sum()) / max((n_cells - rank) * (n_genes - rank), 1)

@@ -33,7 +33,7 @@ class CellCurvature:
     def of(cls, genes: Genes, gene_weight: Array, ridge: Array, cell_intercept: bool) -> CellCurvature:
         size = len(ridge) + cell_intercept
         basis = cholesky.pack_outer(genes.design_for_cells[:, :size])
-        return cls(np.array([*ridge, 0], np.float32), _metric(genes, gene_weight), size, basis)
+        return cls(np.array([*ridge, 0], np.float32), _metrics(genes, gene_weight[None])[0], size, basis)
 
     def direction(self, gradient: Array, weights: Array, group: Array) -> Array:
         """Newton's direction for each cell. `weights` is used up."""
@@ -58,9 +58,7 @@ class GroupedCellCurvature(CellCurvature):
     def of(cls, genes: Genes, gene_weight: Array, ridge: Array, cell_intercept: bool) -> Self:
         """`gene_weight` has a row for each group."""
         size, ridge, whole = len(ridge) + cell_intercept, np.append(ridge, 0), gene_weight.sum(axis=0)
-        metrics: Array = np.stack(
-            [_metric(genes, weight) for weight in gene_weight + 1e-9 * whole], dtype=np.float64
-        )
+        metrics = _metrics(genes, gene_weight + 1e-9 * whole).astype(np.float64)
         metric = np.average(metrics, axis=0, weights=gene_weight.sum(axis=1))
         scale = (ridge + DAMPING + 1e-6 * np.trace(metric))[:size, None] ** -0.5
         data_share, axes = np.linalg.eigh(metrics[:, :size, :size] * scale * scale.T)
@@ -92,10 +90,11 @@ def nearest(factors: Array, centres: Array, metric: Array) -> Array:
     return (np.vecdot(centres, pulled.T) - 2 * (factors @ pulled)).argmin(axis=1)
 
 
-def _metric(genes: Genes, gene_weight: Array) -> Array:
-    design = genes.design_for_cells
-    rows = design * np.sqrt(gene_weight.clip(0) / gene_weight.sum(), dtype=np.float32)[:, None]
-    return rows.T @ rows
+def _metrics(genes: Genes, gene_weight: Array) -> Array:
+    """The mean of [v | 1]'[v | 1] under each row of weights."""
+    design = np.ascontiguousarray(genes.design_for_cells.T)  # genes last, where numpy's loops are long
+    roots = np.sqrt(gene_weight.clip(0) / gene_weight.sum(axis=1, keepdims=True), dtype=np.float32)
+    return np.stack([(rows := design * root) @ rows.T for root in roots])
 
 
 @dataclass(frozen=True)

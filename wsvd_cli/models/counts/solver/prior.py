@@ -29,10 +29,9 @@ class GeneRidge:
 
     def centre(self, loadings: Array) -> Array:
         """The vector that, taken from every gene's loadings, lowers the penalty most."""
-        total = np.diag(self.diagonal.sum(axis=0)) + self.weight.sum() * self.shared
-        return (
-            np.linalg.solve(total, self.times(loadings).sum(axis=0)) if total.any() else loadings.mean(axis=0)
-        )
+        total = np.diag(np.ones(len(loadings)) @ self.diagonal) + self.weight.sum() * self.shared
+        pull = np.einsum("jk,jk->k", self.diagonal, loadings) + self.weight @ loadings @ self.shared
+        return np.linalg.solve(total, pull) if total.any() else loadings.mean(axis=0)
 
 
 @dataclass(frozen=True)
@@ -85,19 +84,15 @@ class Variational:
     factor_covariance: Array  # S
 
     @cached_property
-    def signal(self) -> Array:
-        """Prior variance over sampling variance, for each loading."""
-        return np.outer(self.n_cells * self.weight * self.gene_scale, self.factor_scale)
-
-    @cached_property
     def shrinkage(self) -> Array:
         """The share of each loading that comes from the data and not from the prior."""
-        return self.signal / (1 + self.signal)
+        total = np.add.outer(self.factor_scale, self._noise)  # genes last, where numpy's loops are long
+        return np.divide(self.factor_scale[:, None], total, out=total).T
 
     @property
     def loading_variance(self) -> Array:
         """t, at its optimum."""
-        return np.outer(self.gene_scale, self.factor_scale) / (1 + self.signal)
+        return self.shrinkage / (self.n_cells * self.weight[:, None])
 
     @cached_property
     def cell_ridge(self) -> Array:
@@ -117,7 +112,8 @@ class Variational:
     def weight_slope(self, moment: Array, loadings: Array) -> Array | float:
         """The penalty's derivative in each c_j."""
         summed = self.n_cells * self.factor_covariance
-        return (np.vecdot(loadings @ summed, loadings) + self.loading_variance @ np.diag(moment + summed)) / 2
+        uncertain = self.loading_variance @ np.diag(moment + summed)
+        return (np.einsum("jk,jk->j", loadings @ summed, loadings) + uncertain) / 2
 
     def worth(self, moment: Array, loadings: Array) -> Array:
         """About what each factor adds to the log-likelihood, over what it adds to the penalty."""
@@ -158,6 +154,11 @@ class Variational:
         scale = (1 / self.gene_scale) @ squares / self._freedom
         return replace(self, factor_scale=np.maximum(scale, self._least_scale))
 
+    @property
+    def _noise(self) -> Array:
+        """Each gene's sampling variance of a loading, over its g."""
+        return 1 / (self.n_cells * self.weight * self.gene_scale)
+
     @cached_property
     def _freedom(self) -> Array:
         """Each factor's effective number of loadings."""
@@ -182,8 +183,10 @@ class Variational:
         """The penalty by factor, but for the terms that belong to no one factor."""
         s = np.diag(self.factor_covariance)
         of_cells = (np.diag(moment) + self.n_cells * (s - 1)) * self.cell_ridge - self.n_cells * np.log(s)
-        by_gene = loadings * self.gene_ridge.times(loadings) + np.log1p(self.signal)
-        return (of_cells + np.ones(len(loadings)) @ by_gene) / 2
+        of_genes = (1 / self.gene_scale) @ loadings**2 / self.factor_scale
+        of_genes += self.n_cells * np.vecdot((loadings.T * self.weight) @ loadings, self.factor_covariance)
+        of_genes += np.log1p(np.outer(self.factor_scale, 1 / self._noise)).sum(axis=1)
+        return (of_cells + of_genes) / 2
 
 
 type Prior = Ridge | Variational

@@ -83,9 +83,11 @@ def spectral_start(problem: Problem, rank: int | None, seed: int, passes: int = 
     columns = _Columns.of(sums, n_batches, n_free, _MOST_INFLATION * weight)
 
     def multiply(directions: Array) -> Array:
-        scaled = columns.scale * directions
-        _, sums = runner.sweep(blocks, _gram_product, (ratios, np.float32(scaled)), cell_weights)
-        return columns.scale * (sums["product"] - columns.crossed.T @ (columns.regression @ scaled))
+        scaled = np.float32(columns.scale) * directions
+        product = runner.sweep(blocks, _gram_product, (ratios, scaled), cell_weights)[1]["product"]
+        product -= columns.crossed.T @ (columns.regression @ scaled)
+        product *= columns.scale
+        return product
 
     margin = 1 + min(_WIDE_MARGIN * n_genes / n_cells, _WIDEST_MARGIN)
 
