@@ -110,7 +110,7 @@ class Spectrum:
 
 
 def orthonormal(columns: Array) -> Array:
-    """The Q of a QR. Two rounds by Cholesky are far quicker than reflections, which dependent columns need."""
+    """The Q of a QR. Two rounds by Cholesky are far quicker, but dependent columns need reflections."""
     found = columns
     for _ in range(2):
         gram = (found.T @ found).astype(np.float64)

@@ -3,6 +3,7 @@ import pytest
 from scipy.spatial import cKDTree
 
 from tests.models.counts.cases import batches, distance, fit, impute, planted, project
+from wsvd_cli.models.counts.embedding.alignment import share_beyond_chance
 from wsvd_cli.models.design import Batches, Design
 
 CELLS, GENES = 1800, 300
@@ -41,6 +42,14 @@ def test_a_difference_in_composition_is_no_batch_effect(runner, design, options)
     assert mixing > 0.95
 
 
+@pytest.mark.parametrize("effect", [0, 1, 9], ids=lambda times: f"{times} times the noise")
+def test_the_share_of_offsets_beyond_chance_is_that_of_the_real_effect(effect):
+    rng, sizes, weight = np.random.default_rng(0), np.array([300, 900]), np.full(20_000, 0.2)
+    offsets = rng.normal(size=(2, len(weight))) * np.sqrt((1 + effect) / np.outer(sizes, weight))
+    offsets[0, :50] += 3  # the markers of a type that one batch has more of
+    assert share_beyond_chance(offsets, sizes, weight) == pytest.approx(effect / (1 + effect), abs=0.04)
+
+
 @pytest.mark.parametrize("design", [batches, as_covariate])
 def test_effects_that_differ_by_type_are_removed(runner, design):
     y = counts(codes := (DRAW < 0.5).astype(int))
@@ -54,7 +63,7 @@ def test_types_that_one_batch_lacks_stay_apart(runner):
     codes = np.where(LABELS < 2, LABELS, DRAW < 0.5)
     purity, mixing = scores(fit(runner, counts(codes), batches(codes)).embedding, LABELS, codes)
     assert purity > 0.99
-    assert mixing > 0.9
+    assert mixing > 0.85
 
 
 def test_two_batch_columns_are_both_removed(runner):

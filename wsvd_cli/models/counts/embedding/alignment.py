@@ -6,7 +6,7 @@
 2. A batch is shifted only in the states where it is present. Nothing pushes it into the others, so a type
    that it lacks stays apart.
 3. A state's shift is held back along the directions in which the cells around it vary, since there a
-   different mix of cells would look just the same.
+   different mix of cells would look just the same. It is held back further if the genes show no batch effect.
 """
 
 from dataclasses import dataclass
@@ -34,6 +34,7 @@ _FEW_CELLS = 3.0  # so many earn a batch half of its shift in a state
 _SCARCE = 0.03  # as does this share of the abundance that the state has in the batch where it is commonest
 _COMPOSITION = 0.0075  # the variance of a difference in mix, as a share of the variance among the cells
 _REASSIGNMENTS = 3
+_INFORMED, _MEDIAN_SQUARE = 5.0, 0.455  # the information from which an offset is about normal; χ²'s median
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,10 @@ class Alignment:
     bandwidth: float
     common: Array  # batches × coordinates
     by_state: Array  # batches × states × coordinates
+    real_share: float  # of the differences between the batches
 
     @classmethod
-    def fit(cls, points: Array, batch: Array, n_batches: int) -> Self:
+    def fit(cls, points: Array, batch: Array, n_batches: int, real_share: float = 1.0) -> Self:
         """The batches meet in the middle."""
         order = np.argsort(batch, kind="stable")
         points, batch = points[order], batch[order]
@@ -70,9 +72,9 @@ class Alignment:
             common = _beyond_chance(common, covariance, sizes.sum(axis=1))
             around = _local_covariance(points - common[batch], groups, parts, nearness**2)
             noise = _sampling_variance((in_batch.T @ shares**2) / sizes**2, say, around)
-            by_state = _held_back(by_state, around, noise, evidence) * presence[..., None]
+            by_state = _held_back(by_state, around / real_share**2, noise, evidence) * presence[..., None]
             aligned = points - common[batch] - _blended(shares, by_state, parts)
-        return cls(sphere, centres, bandwidth + 1e-9, common, by_state)
+        return cls(sphere, centres, bandwidth + 1e-9, common, by_state, real_share)
 
     def shift(self, points: Array, batch: Array) -> Array:
         """What to take from each cell. It depends on the cell's states, which depend on it in turn."""
@@ -83,6 +85,19 @@ class Alignment:
             shares = softmax(closeness(self.sphere(points - shift), self.centres) / self.bandwidth)
             shift = common + _blended(shares, self.by_state, parts)
         return shift[np.argsort(order)]
+
+
+def share_beyond_chance(own_offsets: Array, sizes: Array, weight: Array) -> float:
+    """How much of the offsets' variance is not sampling noise, in the batch where that is most.
+
+    A real batch effect shows in most genes, and a different mix of cells in few. So this takes the median
+    gene, and the part of its offset that no change of the factors could imitate.
+    """
+    squares = np.square(own_offsets - sizes @ own_offsets / sizes.sum())
+    information = np.outer(sizes * sizes.sum() / np.maximum(sizes.sum() - sizes, 1), weight)
+    scores = (row[kept] for row, kept in zip(squares * information, information > _INFORMED, strict=True))
+    medians = [np.median(score) for score in scores if len(score)]
+    return float(max(1 - _MEDIAN_SQUARE / (max(medians, default=np.inf) + 1e-9), 0.01))
 
 
 def _runs(batch: Array, n_batches: int) -> list[slice]:
@@ -145,14 +160,15 @@ def _local_covariance(points: Array, groups: Array, parts: list[slice], nearness
 
 
 def _sampling_variance(own: Array, say: Array, around: Array) -> Array:
-    """Batches × states: the squared shift that chance alone gives. `own` is 1 over the number of cells."""
+    """The squared shift that chance alone gives, like `by_state`. `own` is 1 over the number of cells."""
     own = np.where(own > 0, np.minimum(own, 1), 1)
-    return (own * (1 - 2 * say) + (own * say**2).sum(axis=0)) * np.trace(around, axis1=1, axis2=2)
+    return (own * (1 - 2 * say) + (own * say**2).sum(axis=0))[..., None] * np.einsum("skk->sk", around)
 
 
 def _held_back(by_state: Array, around: Array, noise: Array, evidence: Array) -> Array:
     """Keep the part of each shift that is too large for chance, or for a difference in mix."""
-    size = max(np.vdot(evidence, np.vecdot(by_state, by_state) - noise), 0) / (evidence.sum() + 1e-9) + 1e-12
+    excess = np.tensordot(evidence, by_state**2 - noise)  # by axis, or the noisy ones would hide the others'
+    size = excess.clip(0).sum() / (evidence.sum() + 1e-9) + 1e-12
     values, vectors = np.linalg.eigh(around.astype(np.float64) * (_COMPOSITION * by_state.shape[2] / size))
     kept = ((vectors / (1 + values[:, None] ** 2)) @ vectors.mT).astype(np.float32)
     return np.ascontiguousarray((by_state.swapaxes(0, 1) @ kept).swapaxes(0, 1))

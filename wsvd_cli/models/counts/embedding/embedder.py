@@ -16,7 +16,7 @@ from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Runner, Sums
 from wsvd_cli.models.axes import PerGene
 from wsvd_cli.models.counts.embedding import profiles
-from wsvd_cli.models.counts.embedding.alignment import Alignment
+from wsvd_cli.models.counts.embedding.alignment import Alignment, share_beyond_chance
 from wsvd_cli.models.counts.embedding.states import States
 from wsvd_cli.models.counts.likelihood.parameters import FACTORS, Genes
 from wsvd_cli.models.counts.problem import Problem
@@ -101,7 +101,9 @@ def learn(
     sample, factors = sample_cells(batch, _SAMPLE), cell_params[FACTORS]
     mix, own_offsets = profiles.split_offsets(genes, weight)
     mean = _typical_mean(problem)
-    axes, cells = _measure(problem, sample, cell_params, profiles.Profiler.of(genes, mean, own_offsets))
+    real = share_beyond_chance(own_offsets, np.bincount(batch, minlength=len(mix)), weight) if len(mix) else 1
+    profiler = profiles.Profiler.of(genes, mean, real * own_offsets)
+    axes, cells = _measure(problem, sample, cell_params, profiler)
 
     uncentred = factors + mix.astype(np.float32)[batch] if len(mix) else factors
     slopes, own = _regress(cells.coordinates[sample], uncentred[sample])
@@ -112,7 +114,7 @@ def learn(
     alignment, between, corrected = None, np.zeros((), np.float32), None
     if problem.inputs.n_batches > 1:
         chosen = sample_to_align(batch, _ALIGNED)
-        alignment = Alignment.fit(cells.coordinates[chosen], batch[chosen], problem.inputs.n_batches)
+        alignment = Alignment.fit(cells.coordinates[chosen], batch[chosen], problem.inputs.n_batches, real)
         shift = shifts(runner, alignment, cells.coordinates, batch)
         cells.coordinates[:] -= shift
         between = np.cov(shift[sample].T)

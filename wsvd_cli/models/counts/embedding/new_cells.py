@@ -21,6 +21,8 @@ def measure_new(
     """The cells' coordinates. Their `genes` are the embedder's `rows`; the others are predicted."""
     runner, blocks = problem.runner, problem.blocks
     mix, own_offsets = profiles.split_offsets(genes, embedder.weight[rows])
+    if alignment := embedder.alignment:
+        own_offsets[: len(alignment.common)] *= alignment.real_share
     shared = profiles.Profiler.of(genes, embedder.mean[rows], own_offsets), embedder.axes[rows]
     cells = Measured.of(runner.sweep(blocks, profiles.measure, shared, runner.split(blocks, cell_params))[1])
     if len(absent := np.setdiff1d(np.arange(len(embedder.mean)), rows)):

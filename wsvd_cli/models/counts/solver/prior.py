@@ -86,13 +86,12 @@ class Variational:
     @cached_property
     def shrinkage(self) -> Array:
         """The share of each loading that comes from the data and not from the prior."""
-        total = np.add.outer(self.factor_scale, self._noise)  # genes last, where numpy's loops are long
-        return np.divide(self.factor_scale[:, None], total, out=total).T
+        return (self._signal / (1 + self._signal)).T
 
     @property
     def loading_variance(self) -> Array:
         """t, at its optimum."""
-        return self.shrinkage / (self.n_cells * self.weight[:, None])
+        return (np.outer(self.factor_scale, self.gene_scale) / (1 + self._signal)).T
 
     @cached_property
     def cell_ridge(self) -> Array:
@@ -154,10 +153,10 @@ class Variational:
         scale = (1 / self.gene_scale) @ squares / self._freedom
         return replace(self, factor_scale=np.maximum(scale, self._least_scale))
 
-    @property
-    def _noise(self) -> Array:
-        """Each gene's sampling variance of a loading, over its g."""
-        return 1 / (self.n_cells * self.weight * self.gene_scale)
+    @cached_property
+    def _signal(self) -> Array:
+        """Each loading's prior over its sampling variance. Genes come last, where numpy's loops are long."""
+        return np.outer(self.factor_scale, self.n_cells * self.weight * self.gene_scale)
 
     @cached_property
     def _freedom(self) -> Array:
@@ -185,7 +184,7 @@ class Variational:
         of_cells = (np.diag(moment) + self.n_cells * (s - 1)) * self.cell_ridge - self.n_cells * np.log(s)
         of_genes = (1 / self.gene_scale) @ loadings**2 / self.factor_scale
         of_genes += self.n_cells * np.vecdot((loadings.T * self.weight) @ loadings, self.factor_covariance)
-        of_genes += np.log1p(np.outer(self.factor_scale, 1 / self._noise)).sum(axis=1)
+        of_genes += np.log1p(self._signal).sum(axis=1)
         return (of_cells + of_genes) / 2
 
 
