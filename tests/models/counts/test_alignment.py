@@ -63,7 +63,7 @@ def test_types_that_one_batch_lacks_stay_apart(runner):
     codes = np.where(LABELS < 2, LABELS, DRAW < 0.5)
     purity, mixing = scores(fit(runner, counts(codes), batches(codes)).embedding, LABELS, codes)
     assert purity > 0.99
-    assert mixing > 0.85
+    assert mixing > 0.9
 
 
 def test_two_batch_columns_are_both_removed(runner):

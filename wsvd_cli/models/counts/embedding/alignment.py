@@ -72,7 +72,8 @@ class Alignment:
             common = _beyond_chance(common, covariance, sizes.sum(axis=1))
             around = _local_covariance(points - common[batch], groups, parts, nearness**2)
             noise = _sampling_variance((in_batch.T @ shares**2) / sizes**2, say, around)
-            by_state = _held_back(by_state, around / real_share**2, noise, evidence) * presence[..., None]
+            by_state = _held_back(by_state, around / real_share**2, noise, evidence)
+            by_state = _with_neighbours(by_state, presence, nearness)
             aligned = points - common[batch] - _blended(shares, by_state, parts)
         return cls(sphere, centres, bandwidth + 1e-9, common, by_state, real_share)
 
@@ -136,6 +137,14 @@ def _shifts(seen: Array, say: Array, evidence: Array, common: Array) -> tuple[Ar
         step = np.vecmat(evidence, rest) / (evidence.sum(axis=1, keepdims=True) + 0.01)
         common = common + step
     return common, rest - step[:, None]
+
+
+def _with_neighbours(by_state: Array, presence: Array, nearness: Array) -> Array:
+    """As far as a batch is not surely in a state, it takes the shift that it has in the states around."""
+    own = by_state * presence[..., None]
+    others = nearness - np.eye(len(nearness), dtype=nearness.dtype)
+    nearby = others @ own / (presence @ others + 1)[..., None]
+    return own + (1 - presence[..., None]) * nearby
 
 
 def _beyond_chance(common: Array, covariance: Array, sizes: Array) -> Array:

@@ -58,7 +58,7 @@ class GroupedCellCurvature(CellCurvature):
     def of(cls, genes: Genes, gene_weight: Array, ridge: Array, cell_intercept: bool) -> Self:
         """`gene_weight` has a row for each group."""
         size, ridge, whole = len(ridge) + cell_intercept, np.append(ridge, 0), gene_weight.sum(axis=0)
-        metrics = _metrics(genes, gene_weight + 1e-9 * whole).astype(np.float64)
+        metrics: Array = _metrics(genes, gene_weight + 1e-9 * whole).astype(np.float64)
         metric = np.average(metrics, axis=0, weights=gene_weight.sum(axis=1))
         scale = (ridge + DAMPING + 1e-6 * np.trace(metric))[:size, None] ** -0.5
         data_share, axes = np.linalg.eigh(metrics[:, :size, :size] * scale * scale.T)
