@@ -1,5 +1,7 @@
 """Whether components follow something technical, or a handful of cells."""
 
+import math
+
 import numpy as np
 
 from wsvd_cli.engine.source import Array
@@ -9,6 +11,7 @@ from wsvd_cli.report.evidence import Evidence
 from wsvd_cli.report.neighbours import cell_states
 
 _HANDFUL = 5
+_ROUNDS = 4  # of finding the states and the direction in turn
 
 DEPTH = Scale("Depth", warn=0.04, fail=0.08)
 MITOCHONDRIAL = Scale("Mitochondrial share", warn=0.04, fail=0.08)
@@ -51,16 +54,26 @@ def share_within_states(points: Array, measure: Array) -> float:
     """The share of all the variance that a regression on the ranks of `measure` explains within cell states.
 
     Kinds of cell differ in depth and in these shares, which is no fault. The states are found without the
-    direction that follows `measure`, or they would be cut along it.
+    direction that follows `measure`, or they would be cut along it. Taken from all the cells, that direction
+    can be the one that sets a shallow kind apart; taken within states, it can miss a curved gradient. So
+    this is the geometric mean of the two.
     """
     points = points - points.mean(axis=0, dtype=np.float64)
     _, level, ties = np.unique(measure, return_inverse=True, return_counts=True)
     ranks = (ties.cumsum() - ties / 2)[level]
-    direction = ranks @ points
-    direction /= np.linalg.norm(direction) or 1
-    state = cell_states(points - np.outer(points @ direction, direction))
-    within = ranks - (np.bincount(state, ranks) / np.bincount(state))[state]
-    return float(np.square(within @ points).sum() / max(within @ within * np.square(points).sum(), 1e-30))
+
+    def within_states(direction: Array) -> Array:
+        direction = direction / (np.linalg.norm(direction) or 1)
+        state = cell_states(points - np.outer(points @ direction, direction))
+        return ranks - (np.bincount(state, ranks) / np.bincount(state))[state]
+
+    local = np.zeros_like(ranks)
+    for _ in range(_ROUNDS):
+        local = within_states(local @ points)
+    sizes = (
+        np.linalg.norm(r @ points) / (np.linalg.norm(r) or 1) for r in (within_states(ranks @ points), local)
+    )
+    return float(math.prod(sizes) / max(np.square(points).sum(), 1e-30))
 
 
 def _few_cells(evidence: Evidence) -> Check:
