@@ -76,10 +76,17 @@ def wsvd(command: str, source: Path, output: Path, *options: object, **environme
     return Run(python("-m", "wsvd_cli", *arguments, **environment), json.loads(log.read_text()))
 
 
-def medians(repeats: int, *jobs: Callable[[], Any], warm_ups: int = 1) -> list[float]:
-    """The seconds that each job takes. They run in turn, after rounds that are not counted."""
+def medians(
+    repeats: int, *jobs: Callable[[], Any], warm_ups: int = 1, output: Path | None = None
+) -> list[float]:
+    """The seconds that each job takes. They run in turn, after rounds that are not counted.
+
+    The `output` is removed in between, so that no job pays to replace another's.
+    """
     seconds = np.empty((warm_ups + repeats, len(jobs)))
     for repeat, number in np.ndindex(seconds.shape):
+        if output:
+            output.unlink(missing_ok=True)
         began = time.perf_counter()
         jobs[number]()
         seconds[repeat, number] = time.perf_counter() - began

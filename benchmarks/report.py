@@ -1,6 +1,6 @@
-"""The report: its verdicts on real data and on inputs made to be bad, its time, and its UMAP.
+"""The report: its verdicts on real data and on inputs made to be bad, and its UMAP.
 
-python benchmarks/report.py good bad time umap
+python benchmarks/report.py good bad umap
 """
 
 import argparse
@@ -13,7 +13,7 @@ import anndata
 import numpy as np
 import scoring
 from anndata import AnnData
-from harness import WORK, header, python, row, simulated, wsvd
+from harness import WORK, header, python, row
 from scipy import sparse
 
 import wsvd_cli
@@ -23,7 +23,6 @@ from wsvd_cli.io.memory import MemoryDataset
 from wsvd_cli.report.checks import run_checks
 from wsvd_cli.report.checks.verdict import Check
 from wsvd_cli.report.evidence import Evidence
-from wsvd_cli.simulate import Simulation
 
 COLUMNS = [
     "stability",
@@ -145,15 +144,6 @@ def bad(options: argparse.Namespace) -> None:
         row(name, check, shown(checks_of(adata)[check]))
 
 
-def time(options: argparse.Namespace) -> None:
-    header("Input", "Fit, s", "Report, s")
-    files = [simulated(WORK, f"report{cells}", Simulation(cells, 14_000)) for cells in options.cells]
-    for source in [options.data / "counts" / "pbmc3k.h5ad", *files]:
-        fit = wsvd("poisson-fit", source, WORK / "fitted.h5ad")
-        report = wsvd("report", WORK / "fitted.h5ad", WORK / "report.html", "--color", "label")
-        row(source.stem, f"{fit.seconds:.1f}", f"{report.seconds:.1f}")
-
-
 def umap(options: argparse.Namespace) -> None:
     from sklearn.manifold import trustworthiness
 
@@ -171,12 +161,11 @@ def umap(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (good, bad, time, umap)}
+    parts = {part.__name__: part for part in (good, bad, umap)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=parts, default=list(parts))
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
     parser.add_argument("--sets", nargs="*", help="the real sets for `good`; all by default")
-    parser.add_argument("--cells", nargs="*", type=int, default=[100_000, 1_000_000], help="for `time`")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     WORK.mkdir(exist_ok=True)

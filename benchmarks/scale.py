@@ -1,8 +1,7 @@
 """Time and peak memory of the commands on simulated atlases, as Markdown tables.
 
-    python benchmarks/scale.py sizes [--cells 10000 100000 1000000] [--memory 4GB] [--plot docs/scale.png]
-    python benchmarks/scale.py rare  [--cells 1000000] [--memory 4GB]
-    python benchmarks/scale.py dask  [--cells 400000] [--workers 2]
+    python benchmarks/scale.py sizes [--cells 3000 100000 1000000] [--memory 4GB]
+    python benchmarks/scale.py dask  [--cells 100000] [--workers 2]
 
 An atlas has 20,000 genes and about 700 non-zeros a cell, is sorted by sample, and ends with a rare type
 that is 0.1% of its cells. It is written once to --folder; a million cells need 18 GB there with the outputs.
@@ -17,15 +16,12 @@ import h5py
 import numpy as np
 from anndata.io import read_elem
 from harness import WORK, Run, atlas, header, row, wsvd
-from matplotlib.figure import Figure
-from sklearn.neighbors import NearestNeighbors
 
-from wsvd_cli.engine.resources import peak_memory, thread_limit
+from wsvd_cli.engine.resources import peak_memory
 
 COMMANDS = ["poisson-fit", "impute", "project", "report", "export", "fit", "ppca"]
 IMPUTED_GENES = ",".join(f"gene{number}" for number in range(1, 101))
 REFERENCE_CELLS = 4000
-NO_LIMIT = "1TB"
 
 
 def element(path: Path, key: str) -> Any:
@@ -63,43 +59,9 @@ def sizes(options: argparse.Namespace) -> None:
     wsvd("poisson-fit", atlas(options.folder, REFERENCE_CELLS), options.folder / "reference.h5ad")
     run_commands(options.folder, REFERENCE_CELLS, options.memory, options.commands)  # compiles the kernels
     header("Cells", *(f"`{command}`" for command in dict.fromkeys(["poisson-fit", *options.commands])))
-    results = {}
     for cells in options.cells:
-        results[cells] = runs = run_commands(options.folder, cells, options.memory, options.commands)
+        runs = run_commands(options.folder, cells, options.memory, options.commands)
         row(f"{cells:,}", *(f"{run.seconds:.1f} s, {run.gigabytes:.2f} GB" for run in runs.values()))
-    plot(results, options.memory).savefig(options.plot or options.folder / "scale.png")
-
-
-def plot(results: dict[int, dict[str, Run]], memory: str) -> Figure:
-    figure = Figure((9, 3.6), dpi=130, layout="constrained")
-    seconds, peak = figure.subplots(1, 2)
-    for command in next(iter(results.values())):
-        seconds.loglog(
-            list(results), [runs[command].seconds for runs in results.values()], "o-", label=command
-        )
-        peak.semilogx(list(results), [runs[command].gigabytes for runs in results.values()], "o-")
-    seconds.set(xlabel="Cells", ylabel="Seconds", title=f"Time on {thread_limit()} threads")
-    peak.set(xlabel="Cells", ylabel="GB", title=f"Peak memory with --memory {memory}", ylim=(0, None))
-    figure.legend(loc="outside right center", frameon=False)
-    return figure
-
-
-def rare(options: argparse.Namespace) -> None:
-    """How many of a rare cell's 15 nearest neighbours are rare, within the budget and without one."""
-    counts, fitted = atlas(options.folder, options.cells), options.folder / "fitted.h5ad"
-    is_rare = np.asarray(element(counts, "obs/label") == "rare")
-    header("`--memory`", "Seconds", "Peak GB", "Rare neighbours", "Difference in scores")
-    first = None
-    for memory in (options.memory, NO_LIMIT):
-        run = wsvd("poisson-fit", counts, fitted, "--memory", memory)
-        scores = element(fitted, "obsm/X_pca")
-        first = scores if first is None else first
-        nearest = (
-            NearestNeighbors(n_neighbors=16, algorithm="brute").fit(scores).kneighbors(scores[is_rare])[1]
-        )
-        purity = is_rare[nearest[:, 1:]].mean()
-        row(memory, f"{run.seconds:.1f}", f"{run.gigabytes:.2f}", f"{purity:.1%}", difference(fitted, first))
-        fitted.unlink()
 
 
 def dask(options: argparse.Namespace) -> None:
@@ -131,17 +93,14 @@ def dask(options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     choices = parser.add_subparsers(required=True)
-    parts = {part: choices.add_parser(part.__name__, help=part.__doc__) for part in (sizes, rare, dask)}
+    parts = {part: choices.add_parser(part.__name__, help=part.__doc__) for part in (sizes, dask)}
     for part, arguments in parts.items():
         arguments.set_defaults(run=part)
         arguments.add_argument("--folder", type=Path, default=WORK)
-    parts[sizes].add_argument("--cells", type=int, nargs="+", default=[10**4, 10**5, 4 * 10**5, 10**6])
+    parts[sizes].add_argument("--cells", type=int, nargs="+", default=[3000, 10**5, 10**6])
     parts[sizes].add_argument("--commands", nargs="*", choices=COMMANDS, default=COMMANDS)
     parts[sizes].add_argument("--memory", default="4GB")
-    parts[sizes].add_argument("--plot", type=Path)
-    parts[rare].add_argument("--cells", type=int, default=10**6)
-    parts[rare].add_argument("--memory", default="4GB")
-    parts[dask].add_argument("--cells", type=int, default=400_000)
+    parts[dask].add_argument("--cells", type=int, default=100_000)
     parts[dask].add_argument("--commands", nargs="+", default=["poisson-fit"])
     parts[dask].add_argument("--workers", type=int, default=2)
     options = parser.parse_args()

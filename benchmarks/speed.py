@@ -56,6 +56,7 @@ def command(options: argparse.Namespace) -> None:
             lambda runs=runs, path=path: runs.append(wsvd("poisson-fit", path, output)),
             *(partial(python, "-c", script, path, output) for script in SCANPY_ROUTES.values()),
             warm_ups=name == "pbmc3k",
+            output=output,
         )
         times = (f"{seconds:.1f} s" for seconds in theirs)
         row(name, f"{ours:.1f} s", f"{runs[-1].gigabytes:.2f} GB", *times, f"{ours / min(theirs):.2f}")
@@ -65,6 +66,8 @@ def sampling(options: argparse.Namespace) -> None:
     header("Data", "Fit", "`project`", "Fit with `--tol 0.001`", "Neighbours shared with that")
     quick, slow, placed = (options.folder / f"{name}.h5ad" for name in ("quick", "slow", "out"))
     for name, path in _large(options).items():
+        for file in (quick, slow, placed):
+            file.unlink(missing_ok=True)
         runs = [wsvd("poisson-fit", path, quick), wsvd("project", path, placed, "--reference", quick)]
         runs.append(wsvd("poisson-fit", path, slow, "--tol", 0.001))
         near = []
