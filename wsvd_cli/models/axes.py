@@ -40,7 +40,9 @@ def map_rows[T](value: T, axis: Any, change: Callable[[Array], Array]) -> T:
 
 
 def scatter_rows(values: Array, used: Array) -> Array:
-    """`values` in the rows marked `used`, and zeros in the others."""
+    """`values` in the rows marked `used`, and zeros in the others. If all are used, it is no copy."""
+    if used.all():
+        return np.ascontiguousarray(values)
     everything = np.zeros((len(used), *values.shape[1:]), values.dtype)
     everything[used] = values
     return everything

@@ -12,6 +12,7 @@ from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.errors import DataError
 from wsvd_cli.events import log, muted, stage
 from wsvd_cli.models.counts.design import Coding
+from wsvd_cli.models.counts.finishing import embedded
 from wsvd_cli.models.counts.likelihood.dispersion import Dispersion
 from wsvd_cli.models.counts.problem import Problem, cells_of, positions
 from wsvd_cli.models.counts.selection import Selection, select
@@ -68,7 +69,9 @@ def fit(runner: Runner, data: Data, options: Options) -> Fit[State]:
         solver, point, trace = _climb(problem, options)
         if options.dispersion != "none":
             point = with_totals_limited(problem, point)
-        return summarise(solver, point, trace, chosen, design, coding)
+        found, weight = summarise(solver, point, trace, chosen, design, coding), point.sums.fisher_weight
+        del point  # the embedding needs the room that its cells take
+        return embedded(problem, found, weight / problem.n_cells, options.rank or MAX_AUTO_RANK)
 
 
 def _choose_genes(options: Options, stats: MatrixStats) -> Array:
@@ -87,8 +90,8 @@ def _check_size(runner: Runner, chosen: Selection, coding: Coding, rank: int | N
         raise DataError(f"A rank of {rank:,} is more than {why}. Choose a lower `rank`.")
     width = (rank or MAX_AUTO_RANK) + 2 + len(coding.covariate_scale)
     per_gene = 8 * (width + 16 + 2 * len(coding.batch_levels))
-    # Each cell has its place and its last step, at the current point and at the proposed one.
-    runner.require(n_cells * (16 * width + 100) + 12 * n_genes * per_gene, 2 * n_genes * per_gene)
+    # Each cell has up to seven rows of that width at once, as the fit is summarised and embedded.
+    runner.require(n_cells * (28 * width + 100) + 12 * n_genes * per_gene, 2 * n_genes * per_gene)
 
 
 def _climb(problem: Problem, options: Options) -> tuple[Solver, Point, Trace]:

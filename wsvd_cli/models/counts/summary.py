@@ -10,7 +10,6 @@ from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Sums
 from wsvd_cli.models.axes import scatter_rows
 from wsvd_cli.models.counts.design import Coding
-from wsvd_cli.models.counts.finishing import embedded
 from wsvd_cli.models.counts.likelihood.block import Block
 from wsvd_cli.models.counts.likelihood.parameters import (
     FACTORS,
@@ -28,7 +27,7 @@ from wsvd_cli.models.counts.state import State, cell_information
 from wsvd_cli.models.counts.support import report_support
 from wsvd_cli.models.counts.tallies import tally_genes
 from wsvd_cli.models.design import Design
-from wsvd_cli.models.result import MAX_AUTO_RANK, Fit, principal_axes
+from wsvd_cli.models.result import Fit, principal_axes
 
 _STARTS = 2048  # cells whose factors are stored apart
 
@@ -36,7 +35,7 @@ _STARTS = 2048  # cells whose factors are stored apart
 def summarise(
     solver: Solver, point: Point, trace: Trace, chosen: Selection, design: Design, coding: Coding
 ) -> Fit[State]:
-    """The last point as a `Fit`, with a row for every cell and gene."""
+    """The last point as a `Fit`, with a row for every cell and gene, and U V' for its embedding."""
     problem, runner = solver.problem, solver.problem.runner
     explained = _deviance_explained(problem, point)
     final, gauge = solver.regauge(point, refit=True, drop=False)
@@ -75,7 +74,7 @@ def summarise(
         state = replace(
             state, without_factors=tally_genes(problem, every, state.mean, problem.inputs.offset, none, none)
         )
-    fit = Fit(
+    return Fit(
         factors=scatter_rows(factors, chosen.cells),
         embedding=scatter_rows(embedding, chosen.cells),
         cells_used=chosen.cells,
@@ -95,8 +94,6 @@ def summarise(
         design=design,
         state=_with_prior(state, final.prior, chosen.genes),
     )
-    weight = point.sums.fisher_weight / problem.n_cells
-    return embedded(problem, fit, weight, MAX_AUTO_RANK if solver.drop_factors else fit.rank)
 
 
 def _if_any(values: Array, used: Array) -> Array | None:

@@ -94,7 +94,8 @@ def _with_outliers_apart(group: Array, residual: Array) -> Array:
 
 def _about_centres(z: Array, group: Array, depth: Array) -> tuple[Array, Array]:
     centres = _means(_members(group, depth), z)
-    return centres, z - centres.astype(np.float32)[group]
+    residual = centres.astype(np.float32)[group]
+    return centres, np.subtract(z, residual, out=residual)
 
 
 def _members(codes: Array, weight: Array, count: int | None = None) -> sparse.csr_array:

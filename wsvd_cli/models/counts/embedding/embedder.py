@@ -7,6 +7,7 @@
    drawn in, and the result is turned onto its principal axes.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -49,9 +50,10 @@ class Measured(NamedTuple):
     def rows(self, rows: Array | slice) -> Measured:
         return Measured(self.coordinates[rows], self.information[rows])
 
-    def unshrunk(self, factors: Array, unshrink: Array) -> Measured:
-        """With what the factors' prior took put back."""
-        return Measured(self.coordinates + factors @ unshrink / self.information[:, None], self.information)
+    def unshrink(self, runner: Runner, factors: Array, matrix: Array) -> None:
+        """Put back what the factors' prior took."""
+        points, information = self
+        fill(runner, points, lambda rows: points[rows] + factors[rows] @ matrix / information[rows, None])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,8 +80,11 @@ class Embedder:
 
     def embed(self, runner: Runner, aligned: Measured) -> Array:
         """Steps 3 and 4."""
-        posterior = _posterior(runner, aligned, self.noise_root, self.states)
-        return (self.sphere(posterior) - self.origin) @ self.rotation
+        posterior = _posterior(aligned, self.noise_root, self.states)
+        embedding = np.empty((len(aligned.information), self.rotation.shape[1]), np.float32)
+        return fill(
+            runner, embedding, lambda rows: (self.sphere(posterior(rows)) - self.origin) @ self.rotation
+        )
 
 
 @dataclass(frozen=True)
@@ -109,7 +114,7 @@ def learn(
     slopes, own = _regress(cells.coordinates[sample], uncentred[sample])
     factor_noise = _factor_noise(genes.loadings, weight)
     unshrink = (ridge[:, None] * factor_noise @ slopes).astype(np.float32)
-    cells = cells.unshrunk(factors, unshrink)
+    cells.unshrink(runner, factors, unshrink)
 
     alignment, between, corrected = None, np.zeros((), np.float32), None
     if problem.inputs.n_batches > 1:
@@ -118,13 +123,15 @@ def learn(
         shift = shifts(runner, alignment, cells.coordinates, batch)
         cells.coordinates[:] -= shift
         between = np.cov(shift[sample].T)
-        corrected = uncentred - shift @ np.linalg.pinv(slopes, 1e-4).astype(np.float32)
+        corrected = uncentred
+        corrected -= shift @ np.linalg.pinv(slopes, 1e-4).astype(np.float32)
+        del shift
 
     points, information = some = cells.rows(sample)
     noise_root, states = _fit_states(runner, some, slopes.T @ factor_noise @ slopes, own)
-    posterior = _posterior(runner, cells, noise_root, states)
-    sphere = Sphere.of(posterior[sample], power(noise_root @ states.pooled @ noise_root + 4 * between, -0.25))
-    places = sphere(posterior)
+    places = fill(runner, cells.coordinates, _posterior(cells, noise_root, states))
+    sphere = Sphere.of(places[sample], power(noise_root @ states.pooled @ noise_root + 4 * between, -0.25))
+    fill(runner, places, lambda rows: sphere(places[rows]))
     origin = places.mean(axis=0, dtype=np.float64).astype(np.float32)
     places -= origin
     rotation, gene_axes, variance = _principal(places, sample, axes, points, width, sphere.radius)
@@ -148,6 +155,14 @@ def learn(
         rotation=rotation,
     )
     return Embedded(embedder, places @ rotation, gene_axes, variance, corrected)
+
+
+def fill(runner: Runner, out: Array, values: Callable[[slice], Array]) -> Array:
+    """Set each run of `out`'s rows to its `values`, which may read that run. No second such array is made."""
+    runs = [slice(top, top + _TASK) for top in range(0, len(out), _TASK)]
+    for rows, found in zip(runs, runner.map(values, runs), strict=True):
+        out[rows] = found
+    return out
 
 
 def batch_mix(genes: Genes, weight: Array, factors: Array, batch: Array, to_embedding: Array) -> Array:
@@ -214,14 +229,10 @@ def _factor_noise(loadings: Array, weight: Array) -> Array:
     return np.linalg.inv((centred.T * weight) @ centred + 0.1 * np.eye(loadings.shape[1])) * weight.sum()
 
 
-def _posterior(runner: Runner, cells: Measured, noise_root: Array, states: States) -> Array:
-    whiten = np.linalg.inv(noise_root)
-
-    def shrink(top: int) -> Array:
-        points, information = cells.rows(slice(top, top + _TASK))
-        return states.posterior_mean(points @ whiten, information) @ noise_root
-
-    return np.concatenate(list(runner.map(shrink, range(0, len(cells.information), _TASK))))
+def _posterior(cells: Measured, noise_root: Array, states: States) -> Callable[[slice], Array]:
+    """What gives a run of the cells their posterior means."""
+    (points, information), whiten = cells, np.linalg.inv(noise_root)
+    return lambda rows: states.posterior_mean(points[rows] @ whiten, information[rows]) @ noise_root
 
 
 def _principal(

@@ -5,12 +5,12 @@ import numpy as np
 from wsvd_cli.engine.source import Array
 from wsvd_cli.engine.sweep import Runner
 from wsvd_cli.models.counts.embedding import profiles
-from wsvd_cli.models.counts.embedding.embedder import Embedder, Measured, shifts
+from wsvd_cli.models.counts.embedding.embedder import Embedder, Measured, fill, shifts
 from wsvd_cli.models.counts.likelihood.parameters import FACTORS, Genes
 from wsvd_cli.models.counts.problem import Problem
 from wsvd_cli.models.mapping.batches import Anchors
 
-_TASK, _RUN = 2048, 256  # cells
+_RUN = 256  # cells
 _STANDARD = 1024  # anchors, to which remoteness is scaled
 _REMOTE = 1.5  # cells that a shift leaves this remote differ by more than their batch
 
@@ -29,8 +29,9 @@ def measure_new(
         uncentred = (
             cell_params + np.pad(mix, ((0, 0), (0, 1)))[problem.inputs.batch] if len(mix) else cell_params
         )
-        cells.coordinates[:] += _predicted(runner, embedder, absent, uncentred)
-    return cells.unshrunk(cell_params[FACTORS], embedder.unshrink)
+        _add_predicted(runner, cells.coordinates, embedder, absent, uncentred)
+    cells.unshrink(runner, cell_params[FACTORS], embedder.unshrink)
+    return cells
 
 
 def align_new(
@@ -77,14 +78,16 @@ def remoteness(runner: Runner, embedder: Embedder, aligned: Measured) -> Array:
     return (distances(aligned) - np.median(standard)) / (standard.std() + 0.01)
 
 
-def _predicted(runner: Runner, embedder: Embedder, rows: Array, cell_params: Array) -> Array:
-    """What the genes `rows` would add to the coordinates, were their rates as the factors predict."""
+def _add_predicted(
+    runner: Runner, points: Array, embedder: Embedder, rows: Array, cell_params: Array
+) -> None:
+    """Add what the genes `rows` would to the coordinates, were their rates as the factors predict."""
     profiler = profiles.unobserved(embedder.intercept[rows], embedder.loadings[rows], embedder.mean[rows])
     shared = profiler, embedder.axes[rows]
 
-    def predict(top: int) -> Array:
-        cells = cell_params[top : top + _TASK]
+    def completed(run: slice) -> Array:
+        cells = cell_params[run]
         _, found = profiles.measure(profiles.without_counts(len(cells), len(rows)), cells, shared)
-        return found["coordinates"][0]
+        return points[run] + found["coordinates"][0]
 
-    return np.concatenate(list(runner.map(predict, range(0, len(cell_params), _TASK))))
+    fill(runner, points, completed)
