@@ -1,7 +1,6 @@
-"""Where the time goes, over sizes, ranks, shapes, formats and both interfaces, as Markdown tables.
+"""Where the time goes, over shapes, formats and both interfaces, as Markdown tables.
 
-    python benchmarks/wide.py ranks   [--cells N ...]   each model's command, at three ranks
-    python benchmarks/wide.py shapes                    the same, on data of unusual shapes
+    python benchmarks/wide.py shapes                    each model's command, on data of unusual shapes
     python benchmarks/wide.py python  [--cells N ...]   each Python function
     python benchmarks/wide.py formats [--cells N ...]   one command on each input format
     python benchmarks/wide.py compiling                 each command with no kernels compiled
@@ -17,7 +16,7 @@ from pathlib import Path
 
 import anndata
 from formats import DENSE, FORMATS, written
-from harness import STANDARD_RECIPE, WORK, Run, atlas, header, in_fresh_process, python, row, simulated, wsvd
+from harness import SCANPY_ROUTES, WORK, atlas, header, in_fresh_process, python, row, simulated, wsvd
 
 import wsvd_cli
 from wsvd_cli.simulate import Simulation
@@ -28,15 +27,9 @@ SHAPES = {
     "very shallow": Simulation(20_000, 15_000, nonzeros=100),
     "a 300-gene panel": Simulation(300_000, 300, nonzeros=60),
     "few cells": Simulation(300, 30_000, nonzeros=5000),
-    "200 batches": Simulation(20_000, 14_000, batches=200),
+    "many features": Simulation(10_000, 300_000, nonzeros=5000),
+    "2,000 batches": Simulation(40_000, 14_000, batches=2000),
 }
-PARTS = {
-    "Reading": ["reading", "checking values"],
-    "Genes": ["choosing genes", "prepare"],
-    "Fitting": ["fitting", "fit", "choose the rank", "compare the genes' noise"],
-    "Writing": ["writing"],
-}
-COLUMNS = ["Command", "auto", "Rank", "Start-up", *PARTS, "`-k 10`", "`-k 50`"]
 IMPUTED_GENES = [f"gene{number}" for number in range(1, 101)]
 SMALL, MOST_DENSE = 3000, 100_000  # cells
 
@@ -45,40 +38,18 @@ def figures(*seconds: float) -> list[str]:
     return [f"{value:.{0 if value >= 20 else 1}f}" for value in seconds]
 
 
-def parts(run: Run) -> list[float]:
-    """Start-up, which is all the time that no stage accounts for, and then each of `PARTS`."""
-    stages = [sum(run.record["timings"].get(name, 0) for name in names) for names in PARTS.values()]
-    return [run.seconds - sum(stages), *stages]
-
-
-def at_three_ranks(command: str, path: Path, output: Path, *options: str) -> list[object]:
-    runs = []
-    for rank in ("auto", 10, 50):
-        runs.append(wsvd(command, path, output, "-k", rank, *options))
-        output.unlink()
-    auto, *fixed = runs
-    times = figures(*parts(auto), *(run.seconds for run in fixed))
-    return [f"`{command}`", *figures(auto.seconds), auto.record["fit"]["rank"], *times]
-
-
-def ranks(options: argparse.Namespace) -> None:
-    header("Cells", *COLUMNS)
-    for cells in options.cells:
-        for command in options.models:
-            row(f"{cells:,}", *at_three_ranks(command, atlas(options.folder, cells), options.output))
-
-
 def shapes(options: argparse.Namespace) -> None:
-    header("Data", *COLUMNS, "scanpy")
+    """Where there are batches, only `poisson-fit` is told of them."""
+    header("Data", "Cells × features", *(f"`{command}`" for command in options.models), "scanpy, sparse")
     for name, simulation in SHAPES.items():
-        path = simulated(options.folder, name, simulation)
-        label = f"{name}, {simulation.cells:,} × {simulation.genes:,}"
-        peer = figures(python("-c", STANDARD_RECIPE, path, options.output))[0]
-        options.output.unlink()
+        path, seconds = simulated(options.folder, name, simulation), []
         for command in options.models:
             design = ["--batch", "batch"] if simulation.batches > 1 and command == "poisson-fit" else []
-            row(label, *at_three_ranks(command, path, options.output, *design), peer)
-            label = peer = ""
+            seconds.append(wsvd(command, path, options.output, *design).seconds)
+            options.output.unlink()
+        seconds.append(python("-c", SCANPY_ROUTES["Sparse, unscaled"], path, options.output))
+        options.output.unlink()
+        row(name, f"{simulation.cells:,} × {simulation.genes:,}", *figures(*seconds))
 
 
 def time_functions(path: Path, small: Path, model: str) -> list[float]:
@@ -119,8 +90,9 @@ def formats(options: argparse.Namespace) -> None:
             path = in_fresh_process(written, name, counts, options.folder / f"formats{cells}")
             run = wsvd("ppca", path, options.output, "-k", 10)
             options.output.unlink()
-            _, reading, *_, writing = parts(run)
-            times.append("{} ({}, {})".format(*figures(run.seconds, reading, writing)))
+            stages = run.record["timings"]
+            reading = stages["reading"] + stages["checking values"]
+            times.append("{} ({}, {})".format(*figures(run.seconds, reading, stages["writing"])))
         row(name, *times)
 
 
@@ -142,7 +114,6 @@ def compiling(options: argparse.Namespace) -> None:
 
 def main() -> None:
     tables = {
-        "ranks": ranks,
         "shapes": shapes,
         "python": functions,
         "formats": formats,
