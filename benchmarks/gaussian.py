@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from harness import atlas, header, old_peer, python, row, wsvd
+from harness import SCANPY_ROUTES, atlas, header, old_peer, python, row, wsvd
 from scipy import linalg, sparse
 
 import wsvd_cli
@@ -36,15 +36,6 @@ set.seed(0)
 seconds <- system.time(fit <- softImpute(x, rank.max = 20, lambda = 10))[["elapsed"]]
 writeBin(c(fit$v %*% (fit$d * t(fit$u)) + centre), a[1])
 cat(seconds)
-"""
-SCANPY = """
-import sys, scanpy as sc
-adata = sc.read_h5ad(sys.argv[1])
-sc.pp.normalize_total(adata)
-sc.pp.log1p(adata)
-sc.pp.highly_variable_genes(adata, n_top_genes=2000)
-sc.pp.pca(adata, n_comps=50)
-adata.write_h5ad(sys.argv[2])
 """
 
 
@@ -260,7 +251,7 @@ def large(options: argparse.Namespace) -> None:
             run = wsvd(command[0], path, output, *command[1:])
         row(name, f"`{' '.join(command)}`", f"{run.seconds:.1f}", f"{run.gigabytes:.2f}")
     for _ in range(2):
-        _, seconds = timed(lambda: python("-c", SCANPY, counts, output))
+        _, seconds = timed(lambda: python("-c", SCANPY_ROUTES["Sparse, unscaled"], counts, output))
     row("counts", "scanpy: normalise, log, variable genes, `pca`", seconds, "")
 
 

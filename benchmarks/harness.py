@@ -21,7 +21,7 @@ from wsvd_cli.simulate import Simulation
 WORK = Path(__file__).parent / "work"
 STANDARD_RECIPE = """
 import sys, scanpy as sc
-adata = sc.read_h5ad(sys.argv[1])
+adata = sc.io.read_h5ad(sys.argv[1])
 sc.pp.normalize_total(adata)
 sc.pp.log1p(adata)
 sc.pp.highly_variable_genes(adata, n_top_genes=2000, subset=True)

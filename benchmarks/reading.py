@@ -50,7 +50,7 @@ def read_with_wsvd(path: Path, threads: int) -> Any:
 def read_with_scanpy(path: Path, function: str) -> Any:
     import scanpy
 
-    matrix = getattr(scanpy, function)(path).X
+    matrix = getattr(scanpy.io, function)(path).X
     return matrix if isinstance(matrix, np.ndarray) else matrix.data
 
 

@@ -12,7 +12,7 @@ SCANPY = """
 import sys, pathlib, anndata, pandas, scanpy as sc
 sheet = pathlib.Path(sys.argv[1])
 paths = pandas.read_csv(sheet, dtype=str).set_index("sample")["path"]
-samples = {{name: sc.read_h5ad(sheet.parent / path) for name, path in paths.items()}}
+samples = {{name: sc.io.read_h5ad(sheet.parent / path) for name, path in paths.items()}}
 adata = anndata.concat(samples, label="sample")
 sc.pp.normalize_total(adata)
 sc.pp.log1p(adata)

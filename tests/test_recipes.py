@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 _, *_PARTS = re.split(r"^## (.*)\n", (ROOT / "docs/recipes.md").read_text(), flags=re.MULTILINE)
 RECIPES = dict(zip(_PARTS[::2], _PARTS[1::2], strict=True))
 FIRST = next(iter(RECIPES))
-PROGRAMS = {"sh": ["sh", "-e"], "python": [sys.executable], "r": ["Rscript"]}
+PROGRAMS = {"sh": ["sh", "-e"], "python": [sys.executable, "-W", "error::FutureWarning"], "r": ["Rscript"]}
 
 
 def follow(title, folder):

@@ -8,7 +8,7 @@ import scanpy as sc
 from sklearn.metrics import adjusted_rand_score
 
 
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_tutorial_runs_and_both_ways_find_the_cell_types(public_data, monkeypatch):
     matplotlib.use("Agg")
     pbmc = anndata.read_h5ad(public_data / "counts" / "pbmc3k.h5ad")[:700].copy()

@@ -16,11 +16,11 @@ SOUPX = "cellranger_v2_raw_and_filtered_soupx"
 
 
 def tenx(path, **options):
-    return scanpy.read_10x_mtx(path, make_unique=False, gex_only=False, **options)
+    return scanpy.io.read_10x_mtx(path, make_unique=False, gex_only=False, **options)
 
 
 def tenx_h5(path):
-    return scanpy.read_10x_h5(path, gex_only=False)
+    return scanpy.io.read_10x_h5(path, gex_only=False)
 
 
 def table(separator, transposed):
@@ -76,12 +76,12 @@ def test_samples_read_as_other_readers_read_them(name, formats, read):
     ],
 )
 def test_mtx_samples_read_as_scanpy_reads_the_matrix(name, options, transposed, formats, read):
-    theirs = scanpy.read_mtx(formats / name).X.toarray()
+    theirs = scanpy.io.read_mtx(formats / name).X.toarray()
     assert_array_equal(read(formats / name, **options).values, theirs.T if transposed else theirs)
 
 
 def test_the_alevin_fry_sample_is_collapsed(formats, read):
-    parts = scanpy.read_mtx(formats / "alevin_fry/alevin/quants_mat.mtx").X.toarray()
+    parts = scanpy.io.read_mtx(formats / "alevin_fry/alevin/quants_mat.mtx").X.toarray()
     assert_array_equal(read(formats / "alevin_fry").values, parts.reshape(3, 3, 2).sum(axis=1))
 
 

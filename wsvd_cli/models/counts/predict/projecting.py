@@ -44,7 +44,8 @@ def project(
     if used.any():
         inputs = inputs.rows(used)
         state, (genes, position) = reference.state, _gene_side(reference, gene_map, inputs.n_batches)
-        runner.require(16 * cell_params.size, 8 * 4096 * cell_params.shape[1] * (2 * HISTORY + 4))
+        held = 3 * cell_params.nbytes + 5 * embedding.nbytes  # with the coordinates, and their copies
+        runner.require(held, 8 * 4096 * cell_params.shape[1] * (2 * HISTORY + 4))
         problem = Problem(runner, cells_of(source, used), inputs, position)
         starts, tolerance = state.some_factors, _TOLERANCE
         if starts is None:
