@@ -11,7 +11,9 @@ from wsvd_cli.errors import DataError
 from wsvd_cli.io.dataset import Annotations
 from wsvd_cli.io.write.output import write_h5ad
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::UserWarning", "ignore::anndata.OldFormatWarning", "ignore:Moving element"
+)
 SOUPX = "cellranger_v2_raw_and_filtered_soupx"
 
 
@@ -25,7 +27,7 @@ def tenx_h5(path):
 
 def table(separator, transposed):
     def reader(path):
-        frame = pd.read_csv(path, sep=separator, index_col=0, float_precision="round_trip")
+        frame = pd.read_csv(path, sep=separator, index_col=0)
         return anndata.AnnData(frame.T if transposed else frame)
 
     return reader
