@@ -38,7 +38,7 @@ lint: $(VENV)/.installed-dev
 # One at a time, on an idle machine. `make benchmark-scale ARGS=dask` gives a script other arguments.
 benchmark-speed: ARGS = command sampling peaks classic passes startup --data $(DATA)
 benchmark-wide: ARGS = shapes python formats compiling
-benchmark-quality: ARGS = embedding label-free seeds rare atlas peaks smoothness noise denoising transfer stopping --data $(DATA)
+benchmark-quality: ARGS = embedding label-free seeds rare atlas peaks smoothness noise denoising stopping --data $(DATA)
 benchmark-integration: ARGS = batches splits --data $(DATA)
 benchmark-mapping: ARGS = novelty labels calibration awkward --data $(DATA)
 benchmark-gaussian: ARGS = simulation weighted missing real large --data $(DATA) --rscript $(RSCRIPT)

@@ -1,8 +1,6 @@
 """Imputation and batches for `fit` and `ppca` on published tables, as Markdown. Nothing here is timed.
 
-    python benchmarks/proteomics.py hidden batches --data FOLDER
-
-With release 0.1.1 installed, `hidden` gives its figures under `impute`.
+python benchmarks/proteomics.py hidden batches --data FOLDER
 """
 
 import argparse
@@ -93,15 +91,14 @@ def hidden(folder: Path) -> None:
             ["at random"],
         ),
     ]
-    methods = {"`impute`": ours()}
-    if wsvd_cli.__version__ != "0.1.1":
-        methods |= {
-            "with `--batch`": ours(**OFFSETS),
-            "`--no-detection`": ours(detection=False),
-            "down-shift": down_shifted(0.3),
-            "its mean": down_shifted(0),
-            "kNN": lambda adata: (KNNImputer().fit_transform(adata.X), None),
-        }
+    methods = {
+        "`impute`": ours(),
+        "with `--batch`": ours(**OFFSETS),
+        "`--no-detection`": ours(detection=False),
+        "down-shift": down_shifted(0.3),
+        "its mean": down_shifted(0),
+        "kNN": lambda adata: (KNNImputer().fit_transform(adata.X), None),
+    }
     header("Table", "Hidden", *methods)
     for name, adata, ways in cases:
         usable = [title for title in methods if title != "with `--batch`" or "batch" in adata.obs]

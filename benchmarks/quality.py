@@ -11,7 +11,6 @@
     smoothness   a simulated continuum, which must not be torn
     noise        simulated homogeneous types, which must not be split (needs igraph)
     denoising    held-out deviance (needs magic-impute and halra); denoising-time gives the seconds
-    transfer     labelling new cells
     stopping     what a longer run changes
 
 FOLDER holds counts/NAME.h5ad, with raw counts and obs["label"]. Every tool runs with its defaults, and sees
@@ -25,26 +24,22 @@ from typing import Any
 
 import anndata
 import numpy as np
-import pandas as pd
 import peers
 from anndata import AnnData
 from cases import LABELLED, RARE_TYPES, load, smooth_square, with_rare_types
 from harness import WORK, atlas, header, row, wsvd
 from scoring import (
-    NEIGHBOURS,
     agreement,
     clumping,
     deviance_explained,
     halves,
     kept_together,
     label_free,
-    label_mean,
     pooled,
     purity,
     shared_neighbours,
     smoothness,
 )
-from sklearn.neighbors import KNeighborsClassifier
 from tables import Embed, Request, figures, fitted, main, table_with_mean
 
 import wsvd_cli
@@ -214,43 +209,6 @@ def denoising_time_table(request: Request) -> None:
         began = time.perf_counter()
         method(adata)
         row(name, *figures(time.perf_counter() - began))
-
-
-def ingested(query: AnnData, reference: AnnData, recipe: AnnData) -> np.ndarray:
-    """`sc.tl.ingest`, with the query scaled as the reference was. An absent gene is put at its mean."""
-    import scanpy as sc
-
-    depth = np.median(reference[:, query.var_names].X.sum(axis=1).A1)
-    logs = peers.logged(query, depth).X.toarray()
-    values = pd.DataFrame(logs, query.obs_names, query.var_names).reindex(columns=recipe.var_names)
-    scaled = AnnData(((values - recipe.var["mean"]) / recipe.var["std"]).fillna(0).clip(-10, 10))
-    sc.tl.ingest(scaled, recipe, embedding_method="pca")
-    return scaled.obsm["X_pca"]
-
-
-def transfer_table(request: Request) -> None:
-    """A quarter of pbmc_facs is held out, and labelled by the vote of its neighbours in the rest."""
-    import scanpy as sc
-
-    adata, rng = load(request.data, "pbmc_facs"), np.random.default_rng(0)
-    held_out = rng.random(adata.n_obs) < 0.25
-    reference = adata[~held_out].copy()
-    recipe, fit = peers.standard_recipe(reference), fitted(reference)
-    sc.pp.neighbors(recipe)
-
-    def accuracy(known: AnnData, scores: np.ndarray) -> float:
-        voters = KNeighborsClassifier(NEIGHBOURS).fit(known.obsm["X_pca"], known.obs["label"])
-        truth = adata.obs["label"].to_numpy(str)[held_out]
-        return 100 * label_mean(voters.predict(scores) == truth, truth)
-
-    header("Genes absent from the new cells", "Standard recipe and `ingest`", "`wsvd project`")
-    for absent in (0, 0.2):
-        query = adata[held_out, rng.random(adata.n_vars) >= absent].copy()
-        ours = wsvd_cli.project(query, reference=fit, copy=True, quiet=True).obsm["X_pca"]
-        row(
-            f"{absent:.0%}",
-            *figures(accuracy(recipe, ingested(query, reference, recipe)), accuracy(fit, ours)),
-        )
 
 
 def run_on(adata: AnnData) -> tuple[AnnData, AnnData]:
