@@ -8,11 +8,11 @@ from anndata import AnnData
 GENES, COMPONENTS = 2000, 30
 
 
-def logged(adata: AnnData, depth: float | None = None) -> AnnData:
+def logged(adata: AnnData) -> AnnData:
     import scanpy as sc
 
     adata = adata.copy()
-    sc.pp.normalize_total(adata, target_sum=depth)
+    sc.pp.normalize_total(adata)
     sc.pp.log1p(adata)
     return adata
 
